@@ -1,0 +1,1 @@
+"""One function for each command. Only here does prediction meet measurement."""

@@ -1,0 +1,1 @@
+"""Everything beside the weights, and whether the sum fits."""

@@ -1,0 +1,1 @@
+"""Parse arguments, call the API and choose the exit status."""

@@ -1,0 +1,1 @@
+"""What a vLLM deployment is: flags, GPUs, releases, kernel choice and refusals."""

@@ -1,0 +1,61 @@
+"""How a deployment's GPUs divide the work, and where one GPU stands among them."""
+
+from dataclasses import dataclass
+
+from moemem.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int = 0
+    dp: int = 0
+    pp: int = 0
+    tp: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    tp: int = 1
+    dp: int = 1
+    pp: int = 1
+    expert_parallel: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.tp * self.dp * self.pp
+
+    @property
+    def ep(self) -> int:
+        """Ranks that each hold whole experts. vLLM spreads experts over DP as well as TP."""
+        return self.tp * self.dp if self.expert_parallel else 1
+
+    @property
+    def expert_tp(self) -> int:
+        """Ranks that each hold a slice of every expert."""
+        return 1 if self.expert_parallel else self.tp * self.dp
+
+    def rank(self, number: int) -> Rank:
+        """Ranks count through TP first, then PP, then DP, as vLLM's do."""
+        if not 0 <= number < self.gpus:
+            raise InputError(f"--rank {number} is outside {self}: use 0 to {self.gpus - 1}.")
+        replica, tp = divmod(number, self.tp)
+        dp, pp = divmod(replica, self.pp)
+        return Rank(number, dp, pp, tp)
+
+    def stage_leaders(self) -> list[Rank]:
+        """The first rank of each pipeline stage, which holds at least as much as its peers."""
+        return [self.rank(stage * self.tp) for stage in range(self.pp)]
+
+    def flags(self) -> list[str]:
+        """Flags that select this layout whatever came before them."""
+        return [
+            *("--tensor-parallel-size", str(self.tp)),
+            *("--data-parallel-size", str(self.dp)),
+            *("--pipeline-parallel-size", str(self.pp)),
+            "--enable-expert-parallel" if self.expert_parallel else "--no-enable-expert-parallel",
+        ]
+
+    def __str__(self) -> str:
+        sizes = {"DP": self.dp, "PP": self.pp}
+        parts = [f"TP{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]
+        return " ".join(parts + ["EP"] * self.expert_parallel)

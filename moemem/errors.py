@@ -1,0 +1,24 @@
+"""The errors that moemem raises. The command line prints them and exits 2."""
+
+from collections.abc import Iterable
+
+
+class MoememError(Exception):
+    """Base of every error that names its own cause."""
+
+
+class InputError(MoememError):
+    """A file, flag or name is wrong."""
+
+
+class UnsupportedError(MoememError):
+    """The input may be valid, but moemem or this machine cannot handle it."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing when no known name is close."""
+    import difflib
+
+    spelling = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:200], spelling, n=3)
+    return f" Did you mean {' or '.join(spelling[name] for name in close)}?" if close else ""

@@ -1,0 +1,1 @@
+"""What really happened: layers on a device, an engine start, a log."""

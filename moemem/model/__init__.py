@@ -1,0 +1,1 @@
+"""The frozen description of a model: tensors, blocks, and the families that compose them."""

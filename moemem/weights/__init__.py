@@ -1,0 +1,1 @@
+"""One rank's weights: sharding, then storage formats with their scales and padding."""
