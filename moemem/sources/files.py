@@ -1,0 +1,90 @@
+"""Read small text files as people save them, within stated limits."""
+
+import codecs
+import json
+from pathlib import Path
+from typing import Any
+
+from moemem.errors import InputError
+from moemem.units import MIB
+
+MAX_FILE_BYTES = 128 * MIB
+MAX_NESTING = 64
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def encoding_of(head: bytes) -> str:
+    """The codec for a file that starts with these bytes."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    if head[1:2] == b"\0":
+        return "utf-16-le"
+    return "utf-16-be" if head[:1] == b"\0" else "utf-8-sig"
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes // MIB} MiB for such a file.")
+    try:
+        return data.decode(encoding_of(data[:4])).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 or UTF-16 text (byte {error.start}). Save it as UTF-8."
+        ) from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    too_deep = InputError(f"{path} is nested more than {MAX_NESTING} levels deep.")
+    try:
+        value = json.loads(text, strict=False)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{path} {_why_not_json(text, error)}") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} must hold one JSON object, like a model's config.json.")
+    if _nested_past(value, MAX_NESTING):
+        raise too_deep
+    return value
+
+
+def _why_not_json(text: str, error: ValueError) -> str:
+    head = text[:1024].lstrip()
+    if not head:
+        return "is empty. Download the file again."
+    if head.startswith("<"):
+        return "is an HTML page, not JSON. Save the raw file, or give the model's Hub id."
+    if head.startswith("version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`, or give the Hub id."
+    if not isinstance(error, json.JSONDecodeError):
+        return "holds a number with too many digits."
+    place = f"line {error.lineno}, column {error.colno}"
+    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+        return f"is cut short: the JSON ends at {place}. Download the file again."
+    return f"is not valid JSON at {place}: {error.msg}."
+
+
+def _nested_past(root: dict[str, Any], limit: int) -> bool:
+    level: list[Any] = [root]
+    for _ in range(limit):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+    return bool(level)
