@@ -1,4 +1,7 @@
-"""The `vllm serve` flags that touch memory, as the user gave them. None leaves vLLM's default."""
+"""The `vllm serve` flags that touch memory, as the user gave them.
+
+None leaves vLLM's default, and so does `auto`. Names of dtypes and back ends are in lower case.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +25,7 @@ class Compilation:
     """`--compilation-config`, `-O` and the flags that feed them."""
 
     mode: int | None = None
-    cudagraph_mode: str | None = None
+    cudagraph_mode: str | None = None  # "NONE", "PIECEWISE", "FULL_DECODE_ONLY", ...
     capture_sizes: tuple[int, ...] | None = None
     max_capture_size: int | None = None
     optimization_level: int | None = None
@@ -62,6 +65,7 @@ class ServeOptions:
     gpu_memory_utilization: float | None = None
     kv_cache_memory_bytes: int | None = None
     num_gpu_blocks_override: int | None = None
+    enable_extensible_kv_cache: bool | None = None
     kv_cache_dtype: str | None = None
     indexer_kv_dtype: str | None = None
     block_size: int | None = None
@@ -85,6 +89,7 @@ class ServeOptions:
 
     environment: Mapping[str, str] = field(default_factory=dict)  # only VLLM_* names that matter
     unsized: Mapping[str, Any] = field(default_factory=dict)  # flag: value; touches memory, no rule
+    warnings: tuple[str, ...] = ()  # about the input; every result passes them on
 
     @property
     def layout(self) -> Layout:

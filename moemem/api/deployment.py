@@ -1,0 +1,80 @@
+"""From what a user wrote to a `Deployment`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from moemem.engine.deployment import Deployment
+from moemem.engine.flags import parse_flags
+from moemem.engine.flags.words import split_arguments, words_of
+from moemem.engine.gpus import Gpu, find_gpu, parse_gpu_memory
+from moemem.engine.options import ServeOptions
+from moemem.engine.versions import NEWEST, find_release
+from moemem.errors import InputError
+
+UNPINNED = ("latest", "nightly")
+
+
+def make_deployment(
+    *,
+    gpu: str | None,
+    gpu_memory: str | float | None = None,
+    engine_version: str | None = None,
+    flags: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
+) -> Deployment:
+    """With no `gpu`, this machine's card. Later flags win over earlier ones."""
+    release = find_release(None if engine_version in UNPINNED else engine_version)
+    options = parse_flags(with_config_file(flags), environment)
+    card = _card(gpu, gpu_memory)
+    warnings = _count_warnings(card, options)
+    if engine_version in UNPINNED:
+        warnings += (f"No vLLM version is pinned, so {NEWEST}, the newest known, is assumed.",)
+    return Deployment(card, release, replace(options, warnings=options.warnings + warnings))
+
+
+def with_config_file(flags: Sequence[str]) -> list[str]:
+    """Spell out the file of `--config`, ahead of the other flags, which win over it."""
+    if isinstance(flags, str):
+        raise InputError("flags is a list of words, such as ['-tp', '8'], not one string.")
+    arguments = list(split_arguments([str(word) for word in flags]))
+    paths = [str(argument.value) for argument in arguments if argument.name == "config"]
+    if len(paths) > 1:
+        raise InputError("--config is given twice, and vLLM takes one file.")
+    rest = [word for argument in arguments if argument.name != "config" for word in argument.words]
+    return _config_words(paths[0]) + rest if paths else rest
+
+
+def _config_words(path: str) -> list[str]:
+    from moemem.sources.yaml_files import read_yaml
+
+    match read_yaml(path):
+        case [dict(config)] if "config" not in config:
+            try:
+                words = words_of(config)
+                list(split_arguments(words))
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            return words
+    raise InputError(f"{path} should map vLLM flags to values, such as `tensor-parallel-size: 4`.")
+
+
+def _card(name: str | None, memory: str | float | None) -> Gpu:
+    if name is None:
+        from moemem.engine.local_gpu import local_gpu
+
+        card = local_gpu()
+    else:
+        card = find_gpu(name)
+    return card if memory is None else replace(card, memory_bytes=parse_gpu_memory(memory))
+
+
+def _count_warnings(card: Gpu, options: ServeOptions) -> tuple[str, ...]:
+    layout = options.layout
+    if card.count is None or layout.gpus in (card.count, card.count * (options.nnodes or 1)):
+        return ()
+    if layout.gpus > card.count:
+        raise InputError(
+            f"{layout} needs {layout.gpus} GPUs, and --gpu gives {card.count}. "
+            f"Change the layout, or write --gpu {card.name}."
+        )
+    return (f"{layout} uses {layout.gpus} of the {card.count} GPUs; -tp, -dp and -pp add more.",)

@@ -1,0 +1,126 @@
+"""How a command takes `vllm serve` flags beside its own options."""
+
+import os
+from collections.abc import Callable, Sequence
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import click
+
+from moemem.api import launch
+from moemem.errors import InputError
+from moemem.redact import redact
+from moemem.report.text import printable
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+
+_COMMON_FLAGS = (
+    ("-tp, -dp, -pp N", "Tensor, data and pipeline parallel size."),
+    ("-ep, --enable-expert-parallel", "Give each GPU whole experts."),
+    ("-q, --quantization NAME", "Quantize while loading, such as fp8."),
+    ("--max-model-len N", "Context length: 8192, 32k, 32K or auto."),
+    ("--max-num-seqs N", "Requests in one batch."),
+    ("--max-num-batched-tokens N", "Tokens in one batch."),
+    ("--gpu-memory-utilization F", "The share of each GPU that vLLM takes."),
+    ("--kv-cache-dtype NAME", "Such as fp8."),
+    ("--enforce-eager", "Capture no CUDA graphs."),
+    ("--moe-backend NAME", "The experts' kernel."),
+    ("--speculative-config JSON", "MTP, EAGLE3 and other drafts."),
+    ("--hf-overrides JSON", "Change the model's config."),
+    ("--revision NAME", "A branch, tag or commit on the Hub."),
+    ("--config FILE", "Read flags from a YAML file."),
+    ("-- vllm serve ...", "A whole command, pasted as it is."),
+)
+
+engine_version_option = click.option(
+    "--engine-version",
+    metavar="VERSION",
+    help="The vLLM release, such as 0.29.0. Default: a pasted image's tag, or the newest known.",
+)
+rank_option = click.option(
+    "--rank", type=int, metavar="N", help="Show this GPU. Default: the one with the least room."
+)
+
+
+def gpu_options(default: str) -> Callable[[CommandT], CommandT]:
+    """`--gpu` and `--gpu-memory`. `default` tells what the command does without `--gpu`."""
+    name = click.option(
+        "--gpu", metavar="NAME", help=f"Such as H100 or 8xH200. Default: {default}."
+    )
+    memory = click.option("--gpu-memory", metavar="GIB", help="Override one GPU's total memory.")
+    return lambda command: name(memory(command))
+
+
+class ServeCommand(click.Command):
+    """Takes any `vllm serve` flag in any place, or a pasted command after `--`.
+
+    The callback gets `flags` and `environment` beside its own parameters. A model that is named by
+    `--model`, `--config` or the pasted command goes to its parameter `model` or `models`.
+    """
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # the shell is completing an unfinished line
+            return super().parse_args(ctx, args)
+        cut = args.index("--") if "--" in args else len(args)
+        if args[cut + 1 :] and args[cut + 1].startswith("-"):  # only flags follow
+            return self.parse_args(ctx, args[:cut] + args[cut + 1 :])
+        own, positionals, flags = self._split(ctx, args[:cut])
+        if pasted := args[cut + 1 :]:
+            command = launch.pasted_launch(pasted)
+            appended, models, pasted_flags = self._split(ctx, command.words)
+            own += appended
+            request = launch.request_from_launch(
+                command._replace(words=[*models, *flags, *pasted_flags])
+            )
+        else:
+            request = launch.request_from_words(flags, os.environ)
+
+        parameters = {parameter.name: parameter for parameter in self.params}
+        if request.engine_version and "engine_version" in parameters:
+            own = ["--engine-version", request.engine_version, *own]
+        if request.model and isinstance(parameters.get("model"), click.Option):
+            own = ["--model", request.model, *own]
+        elif request.model and not positionals:
+            positionals = [request.model]
+        if len(positionals) > 1 and "models" not in parameters:
+            stray = redact(positionals[1])[:60]
+            raise InputError(f"{stray!r} is not expected here. Put `--` before a pasted command.")
+        for warning in request.warnings:
+            click.echo(f"Warning: {printable(warning)}", err=True)
+
+        rest = super().parse_args(ctx, [*own, "--", *positionals])
+        ctx.params.update(flags=request.flags, environment=request.environment)
+        return rest
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        with formatter.section("Every `vllm serve` flag is taken, such as"):
+            formatter.write_dl(_COMMON_FLAGS)
+
+    def _split(
+        self, ctx: click.Context, words: Sequence[str]
+    ) -> tuple[list[str], list[str], list[str]]:
+        """This command's own options, the positional words, and vLLM's flags."""
+        options = {
+            name: option
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for name in (*option.opts, *option.secondary_opts)
+        }
+        own: list[str] = []
+        runs: list[list[str]] = [[]]  # an own option ends the list of values before it
+        rest = iter(words)
+        for word in rest:
+            spelling, equals, value = word.partition("=")
+            if option := options.get(name := spelling.replace("_", "-")):
+                own.append(name + equals + value)
+                own += islice(rest, 0 if option.is_flag or equals else 1)
+                runs.append([])
+            else:
+                runs[-1].append(word)
+        positionals, flags = zip(
+            *(launch.split_positionals(run, options) for run in runs), strict=True
+        )
+        return own, list(chain(*positionals)), list(chain(*flags))

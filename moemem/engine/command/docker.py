@@ -1,0 +1,77 @@
+"""Containers: the options of `docker run`, and what an image's name says of vLLM."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from moemem.errors import InputError
+
+# Any other option of `docker run` takes a value.
+_SWITCHES = re.compile(
+    r"-[ditPq]+|--(detach|init|interactive|no-healthcheck|oom-kill-disable|privileged|publish-all"
+    r"|quiet|read-only|replace|rm|sig-proxy|tty)"
+)
+
+
+class Container(NamedTuple):
+    image: str
+    entrypoint: Sequence[str]  # empty where the image's own runs
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    mounts: Mapping[str, str] = {}  # a path in the container: the path on the host
+    unread: Sequence[str] = ()  # other sources of variables
+
+    @property
+    def engine_version(self) -> str:
+        """`latest` where the tag names no vLLM release, as in NVIDIA's `vllm:25.09-py3`."""
+        name, _, tag = self.image.partition("@")[0].rpartition(":")
+        release = re.search(r"(?:^|[-_])v?(0\.(\d+)\.\d+)", tag)
+        is_official = name.endswith("vllm/vllm-openai")
+        # Other projects' images carry their own, lower, version numbers.
+        if release and (is_official or ("vllm" in name.lower() and len(release[2]) == 2)):
+            return release[1]
+        return "latest"
+
+    @property
+    def command(self) -> list[str]:
+        """vLLM's images run `vllm serve` unless they are told to run something else."""
+        words = [*self.entrypoint, *self.arguments]
+        is_vllm = "vllm" in self.image.lower() or any(word.startswith("--model") for word in words)
+        program = PurePosixPath(words[0]).name if words else "sh"
+        is_program = re.fullmatch(r"(ba|da|z)?sh|vllm|python[\d.]*|env|sleep|.*\.sh", program)
+        if self.entrypoint or is_program or not is_vllm:
+            return words
+        return ["vllm", "serve", *words[words[0] == "serve" :]]
+
+    def host_path(self, path: str) -> str:
+        for inside in sorted(self.mounts, key=len, reverse=True):
+            if PurePosixPath(path).is_relative_to(inside):
+                return str(self.mounts[inside] / PurePosixPath(path).relative_to(inside))
+        return path
+
+
+def mounts_of(volumes: Sequence[str]) -> dict[str, str]:
+    """From `HOST:CONTAINER[:MODE]`. A named volume has no path that we could read."""
+    pairs = (volume.split(":")[:2] for volume in volumes if ":/" in volume)
+    return {inside: host for host, inside in pairs if host[:1] in "/.~" and inside[:1] == "/"}
+
+
+def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
+    """`words` follow `docker run`, and `host` holds the variables that `-e NAME` passes on."""
+    rest = iter(words)
+    options: dict[str, list[str]] = {"-e": [], "-v": [], "--entrypoint": [], "--env-file": []}
+    for word in rest:
+        if not word.startswith("-"):
+            break
+        if not _SWITCHES.fullmatch(word):
+            name, value = word.partition("=")[::2] if word[1:2] == "-" else (word[:2], word[2:])
+            name = {"--env": "-e", "--volume": "-v"}.get(name, name)
+            options.get(name, []).append(value.removeprefix("=") or next(rest, ""))
+    else:
+        raise InputError("This `docker run` names no image.")
+    pairs = (variable.partition("=") for variable in options["-e"])
+    environment = {name: value if equals else host.get(name, "") for name, equals, value in pairs}
+    entrypoint = [program for program in options["--entrypoint"][-1:] if program]
+    mounts = mounts_of(options["-v"])
+    return Container(word, entrypoint, list(rest), environment, mounts, options["--env-file"])

@@ -1,0 +1,139 @@
+"""Find the `vllm serve` in a pasted command, a script or a container."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from moemem.engine.command.docker import Container, docker_run
+from moemem.engine.command.shell import ASSIGNMENT, as_written, commands, require_set
+from moemem.engine.command.writing import SECRET_FLAGS
+from moemem.engine.flags.reading import relevant_variables
+from moemem.errors import InputError
+
+MAX_NESTING = 4
+_DOCKER = re.compile(r"(.*/)?(docker|podman|nerdctl|container) run")
+_ENTRY = re.compile(
+    r"(.*/)?vllm serve|vllm\.entrypoints\.cli\.main serve|-m vllm\.entrypoints\.[\w.]*api_server"
+)
+
+
+class Launch(NamedTuple):
+    words: list[str]  # what follows `vllm serve`
+    environment: Mapping[str, str]
+    container: Container | None = None
+
+
+def read_pasted(words: Sequence[str], environment: Mapping[str, str]) -> Launch:
+    """`words` are the command's own, or else one quoted script and flags to append to it."""
+    is_script = bool(words) and len(words[0].split()) > 1 and not _is_one_assignment(words)
+    script = words[0] if is_script else " ".join(map(_requoted, words))
+    launch = _only(list(_script_launches(script, environment, depth=0)))
+    if launch is None:
+        raise InputError(
+            "No `vllm serve`, `python -m vllm.entrypoints.openai.api_server` or `docker run` of a "
+            "vLLM image follows the `--`."
+        )
+    return launch._replace(words=[*launch.words, *words[1:]]) if is_script else launch
+
+
+def read_container(container: Container) -> Launch | None:
+    """None where the container runs something else."""
+    return _only(list(_container_launches(container, depth=1)))
+
+
+def _is_one_assignment(words: Sequence[str]) -> bool:
+    return len(words) > 1 and bool(ASSIGNMENT.match(words[0])) and not words[1].startswith("-")
+
+
+def _requoted(word: str) -> str:
+    """The user's shell has split these words, but may have let syntax through in quotes."""
+    if not word.strip("\\ \r\n") and word:
+        return ""
+    is_syntax = word in ("&&", ";", "&", "|") or re.fullmatch(r"[\w=./-]*\$\{?\w[\w:=./}-]*", word)
+    return word if is_syntax else shlex.quote(word.lstrip())
+
+
+def _only(launches: list[Launch]) -> Launch | None:
+    if any(launch.words != launches[0].words for launch in launches):
+        raise InputError(f"There are {len(launches)} different vLLM commands here. Give one.")
+    if not launches:
+        return None
+    words, environment, container = launches[0]
+    # A credential need not be at hand, since its value changes nothing.
+    checked = [
+        as_written(word) if _is_secret(before, word) else require_set(word)
+        for before, word in pairwise(["", *words])
+    ]
+    variables = {name: require_set(text) for name, text in relevant_variables(environment).items()}
+    return Launch(checked, variables, container)
+
+
+def _is_secret(before: str, word: str) -> bool:
+    return any(flag.replace("_", "-")[2:] in SECRET_FLAGS for flag in (before, word.split("=")[0]))
+
+
+def _script_launches(script: str, inherited: Mapping[str, str], depth: int) -> Iterator[Launch]:
+    exported = dict(inherited)
+    variables = dict(inherited)
+    pending: list[Launch] = []
+    for words in commands(script, variables):
+        if words[0].startswith("-") and pending:
+            # The line before lacks its backslash. What a person pastes is read as they meant it.
+            if depth:
+                flag = as_written(words[0]).partition("=")[0][:60]
+                raise InputError(f"{flag} never reaches vLLM: the line before it lacks a `\\`.")
+            pending[-1].words.extend(words)
+            continue
+        yield from pending
+        pending = []
+        if words[0] == "unset":
+            for name in words[1:]:
+                variables.pop(name, None)
+                exported.pop(name, None)
+        elif words[0] == "export" or all(map(ASSIGNMENT.match, words)):
+            variables |= _assignments(words)
+            for name in (word.partition("=")[0] for word in words):
+                if name in variables and (words[0] == "export" or name in exported):
+                    exported[name] = variables[name]
+        else:
+            pending = list(_command_launches(words, exported, depth))
+    yield from pending
+
+
+def _command_launches(
+    words: Sequence[str], inherited: Mapping[str, str], depth: int
+) -> Iterator[Launch]:
+    """Wrappers such as `sudo`, `env`, `nohup` and `uv run` are passed over."""
+    if depth > MAX_NESTING:
+        raise InputError(f"Shells and containers are nested more than {MAX_NESTING} deep.")
+
+    def environment(end: int) -> dict[str, str]:
+        return {**inherited, **_assignments(words[:end])}
+
+    in_shell = False
+    for index, (word, following) in enumerate(pairwise(words)):
+        if _DOCKER.fullmatch(f"{word} {following}"):
+            container = docker_run(words[index + 2 :], environment(index))
+            yield from _container_launches(container, depth + 1)
+            return
+        if _ENTRY.fullmatch(f"{word} {following}"):
+            yield Launch(list(words[index + 2 :]), environment(index))
+            return
+        if in_shell and re.fullmatch(r"-[a-z]{0,4}c[a-z]{0,4}", word):
+            arguments = {"@": " ".join(words[index + 3 :])}
+            yield from _script_launches(
+                as_written(following), environment(index) | arguments, depth + 1
+            )
+            return
+        in_shell = in_shell or word.rpartition("/")[2] in ("sh", "bash", "dash", "zsh")
+
+
+def _container_launches(container: Container, depth: int) -> Iterator[Launch]:
+    for launch in _command_launches(container.command, container.environment, depth):
+        yield launch._replace(container=launch.container or container)
+
+
+def _assignments(words: Sequence[str]) -> dict[str, str]:
+    return {match[1]: match[2] for word in words if (match := ASSIGNMENT.match(word))}

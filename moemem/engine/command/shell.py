@@ -1,0 +1,118 @@
+"""As much of a POSIX shell's syntax as launch scripts use. Nothing is executed.
+
+`shlex` cannot serve: it forgets which quotes stood around a `$`, and where a command ends.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from moemem.errors import InputError
+
+MAX_CHARACTERS = 2**20
+# Stands on both sides of an unset variable's name, which is an error only where the word is used.
+_UNSET = "\0"
+
+_SUBSTITUTION = r"\$\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)|`[^`]*+`"
+_VARIABLE = r"\$(?P<name>[A-Za-z_]\w*|[\d@*])|\$\{(?P<braced>(?:[^{}]++|\{[^{}]*+\})*+)\}"
+_IN_DOUBLE_QUOTES = re.compile(rf'\\(?P<escaped>[$`"\\\n])|{_VARIABLE}')
+_TOKEN = re.compile(
+    rf"""(?P<blank>[^\S\n]+|\\[^\S\n]*+(?:(?<=\s)\#.*)?(?:\n|\Z)|`\#[^`]*+`)
+    |(?P<opaque>{_SUBSTITUTION}|<\w[^<>\n]{{0,80}}(?<!\s)>)  # also a <placeholder>
+    |(?P<redirect>(?:(?<!\S)\d|&)?[<>]+&?)
+    |(?P<end>[\n;&|()])
+    |(?P<comment>(?<![^\s;])\#.*)
+    |\$?'(?P<single>[^']*+)'
+    |"(?P<double>(?:[^"\\]++|\\[\s\S])*+)"
+    |\\(?P<escaped>.)
+    |(?P<variable>{_VARIABLE})
+    |(?P<unclosed>["'`]|\$[({{])
+    |(?P<plain>[^\s\\$`<>;&|()'"]+|\$)""",
+    re.VERBOSE,
+)
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+
+
+def commands(script: str, variables: Mapping[str, str]) -> Iterator[list[str]]:
+    """Each command's words. `variables` is read as the script goes on, so the caller may assign."""
+    if _UNSET in script:
+        raise InputError("The command holds a NUL character.")
+    _check_size(len(script))
+    words: list[list[str]] = [[]]  # each word's pieces; an empty list is no word
+    size = 0
+    is_file_name = False
+    for token in _TOKEN.finditer(script.replace("\r\n", "\n") + "\n"):
+        kind = token.lastgroup
+        if kind == "unclosed":
+            raise InputError(f"The command has a {token[0]} that is never closed.")
+        if kind in ("blank", "redirect", "end", "comment"):
+            if words[-1] and is_file_name:
+                words[-1], is_file_name = [], False
+            is_file_name = kind == "redirect" or (is_file_name and kind == "blank")
+            words.append([])
+            if kind == "end":
+                if command := ["".join(pieces) for pieces in words if pieces]:
+                    yield command
+                words = [[]]
+            continue
+        text = _text(token, variables)
+        _check_size(size := size + len(text))
+        if kind == "variable" and not ASSIGNMENT.match("".join(words[-1][:1])):
+            first, *others = re.split(r"\s+", text)
+            words[-1] += [first] if first else []
+            words += [[field] if field else [] for field in others]
+        else:
+            words[-1].append(text)
+    if command := ["".join(pieces) for pieces in words if pieces]:
+        yield command
+
+
+def substitute(text: str, variables: Mapping[str, str]) -> str:
+    """Expand variables as between double quotes."""
+    size = 0
+
+    def expansion(match: re.Match[str]) -> str:
+        nonlocal size
+        value = match["escaped"].strip("\n") if match["escaped"] else _value(match, variables)
+        _check_size(size := size + len(value))
+        return value
+
+    return _IN_DOUBLE_QUOTES.sub(expansion, text)
+
+
+def require_set(word: str) -> str:
+    if _UNSET in word:
+        name = word.split(_UNSET)[1]
+        raise InputError(f"The shell variable ${name} is not set. Export it, or write its value.")
+    return word
+
+
+def as_written(word: str) -> str:
+    """The word with its unset variables as `$NAME`."""
+    return re.sub(f"{_UNSET}([^{_UNSET}]*){_UNSET}", r"${\1}", word)
+
+
+def _text(token: re.Match[str], variables: Mapping[str, str]) -> str:
+    if token.lastgroup == "variable":
+        return _value(token, variables)
+    if token.lastgroup == "double":
+        return substitute(token["double"], variables)
+    return token[token.lastgroup or 0]
+
+
+def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
+    expression = match["name"] or match["braced"]
+    parts = re.fullmatch(r"(\w+|[@*])(?:(:?)([-=+?])(.*))?", expression, re.DOTALL)
+    if not parts:
+        return f"${{{expression}}}"  # arrays and string operations stay as text
+    name, colon, operator, word = parts.groups()
+    is_set = bool(variables.get(name)) if colon else name in variables
+    if (operator in ("-", "=") and not is_set) or (operator == "+" and is_set):
+        return substitute(word.strip("\"'"), variables)
+    if operator == "+" or (name in ("@", "*") and not is_set):
+        return ""
+    return variables[name] if is_set else f"{_UNSET}{name}{_UNSET}"
+
+
+def _check_size(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise InputError(f"The command is longer than {MAX_CHARACTERS:,} characters.")
