@@ -1,0 +1,50 @@
+"""Running another project's model code on a Hugging Face config."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from moemem.errors import MoememError, UnsupportedError
+
+
+class CannotMeasure(UnsupportedError):
+    """A back end has no such model, format or sharding, so it proves nothing either way."""
+
+
+@contextmanager
+def foreign_code(failure: str) -> Iterator[None]:
+    """Keep its prints off standard output, and report its exceptions after `failure`."""
+    import torch
+
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (MoememError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise CannotMeasure(f"{failure} ({summary(error)})") from error
+
+
+def summary(error: BaseException) -> str:
+    message = " ".join(str(error).split())[:400]
+    return f"{type(error).__name__}: {message}".removesuffix(": ")
+
+
+def without_remote_code(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_remote_code(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if key != "auto_map"
+    }
+
+
+@contextmanager
+def config_folder(config: Mapping[str, Any]) -> Iterator[str]:
+    """A model folder that holds the config alone: no weights to read, and no code to run."""
+    with tempfile.TemporaryDirectory(prefix="moemem-") as folder:
+        Path(folder, "config.json").write_text(json.dumps(without_remote_code(config)))
+        yield folder
