@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from moemem.errors import InputError, MoememError, UnsupportedError
-from moemem.units import MIB, human_bytes
+from moemem.sources.files import MAX_FILE_BYTES
+from moemem.units import human_bytes
 
 ANSWER_SECONDS = 10.0
 TRANSFER_SECONDS = 60.0
-MAX_FILE_BYTES = 128 * MIB  # the largest index of a checkpoint's tensors is under a quarter of this
 
 ResultT = TypeVar("ResultT")
 
@@ -24,11 +24,13 @@ def fetch_files(repo_id: str, revision: str | None, names: Iterable[str]) -> dic
     """Those of the named files that the repository has, as paths into the client's cache."""
     names = tuple(names)
     try:
-        return {name: path for name in names if (path := _download(repo_id, revision, name))}
+        present = [name for name in names if _exists(repo_id, revision, name)]
     except HubUnavailable:
         if cached := _cached(repo_id, revision, names):
             return cached
         raise
+    # Only now, so that a failure above leaves no half of the set to pass for the whole later.
+    return {name: _download(repo_id, revision, name) for name in present}
 
 
 def ask_hub(
@@ -56,30 +58,34 @@ def ask_hub(
         raise _explain(error, repo_id, revision or "main", seconds) from None
 
 
-def _download(repo_id: str, revision: str | None, name: str) -> Path | None:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+def _exists(repo_id: str, revision: str | None, name: str) -> bool:
+    """Ask once. On a 429 or a 500, the client's download would back off and retry for minutes."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.errors import RemoteEntryNotFoundError
-    from huggingface_hub.utils import disable_progress_bars
 
-    def size() -> int | None:
+    def exists() -> bool:
         try:
-            return get_hf_file_metadata(hf_hub_url(repo_id, name, revision=revision)).size or 0
+            size_bytes = get_hf_file_metadata(hf_hub_url(repo_id, name, revision=revision)).size
         except RemoteEntryNotFoundError:
-            return None
+            return False
+        if size_bytes and size_bytes > MAX_FILE_BYTES:
+            raise InputError(
+                f"{name} of {repo_id} is {human_bytes(size_bytes)}; "
+                f"the limit is {human_bytes(MAX_FILE_BYTES)}."
+            )
+        return True
+
+    return ask_hub(repo_id, revision, exists, ANSWER_SECONDS)
+
+
+def _download(repo_id: str, revision: str | None, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def download() -> Path:
         with disable_progress_bars():
             return Path(hf_hub_download(repo_id, name, revision=revision))
 
-    # Ask once first: on a 429 or a 500, hf_hub_download backs off and retries for minutes.
-    size_bytes = ask_hub(repo_id, revision, size, ANSWER_SECONDS)
-    if size_bytes is None:
-        return None
-    if size_bytes > MAX_FILE_BYTES:
-        raise InputError(
-            f"{name} of {repo_id} is {human_bytes(size_bytes)}; "
-            f"the limit is {human_bytes(MAX_FILE_BYTES)}."
-        )
     return ask_hub(repo_id, revision, download, TRANSFER_SECONDS)
 
 
