@@ -1,0 +1,111 @@
+"""Attention that caches one latent vector a token, and the indexers that make it sparse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from moemem.model.blocks.base import Block
+from moemem.model.tensors import Axis, Dim, Linear, Module, Parameter, Role, norm
+
+_ROLE = Role.ATTENTION
+
+
+@dataclass(frozen=True)
+class Indexer:
+    """Scores past tokens and keeps the best `top_k`. It is whole on every rank."""
+
+    heads: int
+    head_dim: int
+    top_k: int
+    pool: int = 1  # tokens that share one cached key
+
+    def query_modules(self, hidden: int, query_rank: int) -> Iterator[Module]:
+        yield Linear("indexer.wq_b", _ROLE, query_rank, (self.heads * self.head_dim,))
+        yield Linear("indexer.weights_proj", _ROLE, hidden, (self.heads,), quantizable=False)
+
+
+@dataclass(frozen=True)
+class LatentAttention(Block):
+    """Multi-head latent attention (MLA)."""
+
+    heads: int
+    query_rank: int | None
+    kv_rank: int
+    nope_dim: int
+    rope_dim: int
+    value_dim: int
+    name: str = "self_attn"
+    output_gate: bool = False
+    sparse: bool = False
+    indexer: Indexer | None = None  # a sparse layer without one reuses an earlier layer's choice
+
+    def modules(self, hidden: int) -> Iterator[Module]:
+        heads = Axis("attention heads", self.heads)
+        queries, values = heads.of(self.nope_dim + self.rope_dim), heads.of(self.value_dim)
+        latent = self.kv_rank + self.rope_dim
+        if self.query_rank:
+            sources = ("q_a_proj", "kv_a_proj_with_mqa")
+            yield Linear("fused_qkv_a_proj", _ROLE, hidden, (self.query_rank, latent), sources)
+            yield from norm("q_a_layernorm", self.query_rank)
+            yield Linear("q_b_proj", _ROLE, self.query_rank, (queries,))
+        else:
+            yield Linear("q_proj", _ROLE, hidden, (queries,))
+            yield Linear("kv_a_proj_with_mqa", _ROLE, hidden, (latent,))
+        yield from norm("kv_a_layernorm", self.kv_rank)
+        yield Linear("kv_b_proj", _ROLE, self.kv_rank, (heads.of(self.nope_dim + self.value_dim),))
+        yield Linear("o_proj", _ROLE, values, (hidden,))
+        if self.output_gate:
+            yield Linear("g_proj", _ROLE, hidden, (values,))
+        if self.indexer:
+            yield from self._indexer_modules(self.indexer, hidden)
+
+    def _indexer_modules(self, indexer: Indexer, hidden: int) -> Iterator[Module]:
+        width = indexer.head_dim
+        yield from indexer.query_modules(hidden, self.query_rank or hidden)
+        yield Linear("indexer.wk", _ROLE, hidden, (width,))
+        for leaf in ("weight", "bias"):
+            yield Parameter(f"indexer.k_norm.{leaf}", Role.NORMS, (width,), "float32")
+        if indexer.pool > 1:
+            yield Parameter("indexer.pool_ape", _ROLE, (indexer.pool, width), "float32")
+            yield Parameter("indexer.pool_gate", _ROLE, (width, hidden))
+
+
+@dataclass(frozen=True)
+class CompressedAttention(Block):
+    """A window of recent tokens, and one cached vector for every `ratio` older ones."""
+
+    heads: int
+    head_dim: int
+    rope_dim: int
+    query_rank: int
+    output_rank: int
+    output_groups: int
+    window: int
+    ratio: int  # 0 keeps the window alone
+    indexer: Indexer | None = None
+    name: str = "attn"
+
+    def modules(self, hidden: int) -> Iterator[Module]:
+        heads = Axis("attention heads", self.heads)
+        groups = Axis("attention output groups", self.output_groups, self.output_rank)
+        group_inputs = self.heads * self.head_dim // self.output_groups
+        latents = (self.query_rank, self.head_dim)
+        yield Parameter("attn_sink", _ROLE, (heads,), "float32")
+        yield Linear("fused_wqa_wkv", _ROLE, hidden, latents, ("wq_a", "wkv"))
+        yield from norm("q_norm", self.query_rank)
+        yield from norm("kv_norm", self.head_dim)
+        yield Linear("wq_b", _ROLE, self.query_rank, (heads.of(self.head_dim),))
+        yield Linear("wo_a", _ROLE, group_inputs, (groups,))
+        yield Linear("wo_b", _ROLE, groups, (hidden,))
+        if self.ratio:
+            yield from self._compressor("compressor", hidden, self.head_dim)
+        if self.indexer:
+            yield from self.indexer.query_modules(hidden, self.query_rank)
+            yield from self._compressor("indexer.compressor", hidden, self.indexer.head_dim)
+
+    def _compressor(self, name: str, hidden: int, width: int) -> Iterator[Module]:
+        # Layers with an indexer compress overlapping spans, which doubles the width.
+        span = width * (2 if self.indexer else 1)
+        outputs: tuple[Dim, ...] = (span, span)
+        yield Parameter(f"{name}.ape", _ROLE, (self.ratio, span), "float32")
+        yield Linear(f"{name}.fused_wkv_wgate", _ROLE, hidden, outputs, quantizable=False)
+        yield from norm(f"{name}.norm", width)

@@ -1,0 +1,51 @@
+"""A vision encoder, with the projector that joins it to the language model."""
+
+from dataclasses import dataclass
+
+from moemem.model.tensors import Axis, Dim, Linear, Module, Parameter, Role, norm
+
+
+@dataclass(frozen=True)
+class Vision:
+    layer_prefix: str
+    depth: int
+    width: int
+    heads: int
+    mlp_width: int
+    patch_size: int
+    patches_per_token: int
+    layer: tuple[Module, ...]  # named from `layer_prefix.N`
+    ends: tuple[Module, ...]  # patch embedding, merger and projector, by their whole names
+    tokens_per_image: int | None = None  # where the config bounds it
+    whole_if_heads_do_not_split: bool = False
+
+
+def dense(name: str, inputs: Dim, *outputs: Dim, bias: bool = True) -> Linear:
+    return Linear(name, Role.VISION, inputs, outputs, bias=bias)
+
+
+def table(name: str, *shape: Dim) -> Parameter:
+    return Parameter(name, Role.VISION, shape)
+
+
+def layer_norm(name: str, size: int, *, bias: bool = True) -> list[Module]:
+    return norm(name, size, Role.VISION, bias=bias)
+
+
+def two_layers(
+    first: str, second: str, inputs: int, middle: int, outputs: int, *, bias: bool = True
+) -> list[Module]:
+    """An MLP whose middle is split over the ranks."""
+    channels = Axis("vision MLP channels", middle)
+    return [dense(first, inputs, channels, bias=bias), dense(second, channels, outputs, bias=bias)]
+
+
+def self_attention(
+    qkv: str, output: str, width: int, heads: int, inner: int | None = None, *, bias: bool = True
+) -> list[Module]:
+    split = Axis("vision attention heads", heads, (inner or width) // heads)
+    fused = dense(qkv, width, split, split, split, bias=bias)
+    return [
+        fused._replace(sources=("q_proj", "k_proj", "v_proj", "qkv_proj")),
+        dense(output, split, width, bias=bias),
+    ]

@@ -1,0 +1,51 @@
+"""The frozen description of a model. Later code never sees the raw config."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from moemem.model.blocks.base import Block, Layer
+from moemem.model.quantization import Quantization
+from moemem.model.tensors import MODEL_DTYPE, Module
+
+if TYPE_CHECKING:
+    from moemem.model.blocks.vision import Vision
+
+BlockT = TypeVar("BlockT", bound=Block)
+
+
+class Rotary(NamedTuple):
+    """A table of cosines and sines, which all layers of one kind share."""
+
+    positions: int
+    dim: int
+    dtype: str = MODEL_DTYPE
+    multimodal: bool = False
+
+
+@dataclass(frozen=True, eq=False)  # compared by identity, so that it is a cheap key for caches
+class Model:
+    architecture: str
+    hidden_size: int
+    vocab_size: int
+    dtype: str
+    layers: tuple[Layer, ...]
+    max_length: int | None  # the longest context that the config names
+    short_length: int | None = None  # the context before LongRoPE switches its factors
+    yarn_length: int | None = None  # YaRN's original context times its factor
+    tied_head: bool = False
+    head_bias: bool = False
+    inlet: tuple[Module, ...] = ()  # beside the token embedding
+    outlet: tuple[Module, ...] = ()  # before the head, such as the final norm
+    rotary: tuple[Rotary, ...] = ()
+    residual_streams: int = 1  # hyper-connections carry several copies of the hidden state
+    vision: "Vision | None" = None
+    draft_layers: tuple[Layer, ...] = ()  # multi-token prediction
+    draft_prefix: str | None = None  # None numbers them on from the last layer
+    quantization: Quantization | None = None
+    unchecked: str | None = None  # why this description was never compared with the engine
+
+    def blocks(self, kind: type[BlockT]) -> Iterator[BlockT]:
+        """The distinct blocks of one kind."""
+        found = (block for layer in self.layers for block in layer if isinstance(block, kind))
+        return iter(dict.fromkeys(found))
