@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,7 +34,25 @@ def fetch_files(repo_id: str, revision: str | None, names: Iterable[str]) -> dic
     return {name: _download(repo_id, revision, name) for name in present}
 
 
-def ask_hub(
+def fetch_range(repo_id: str, revision: str | None, name: str, start: int, count: int) -> bytes:
+    """Part of a file. Nothing past it is read, even from a server that sends the whole."""
+    from huggingface_hub import get_session, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+
+    def request() -> bytes:
+        url = hf_hub_url(repo_id, name, revision=revision)
+        headers = build_hf_headers() | {"Range": f"bytes={start}-{start + count - 1}"}
+        with get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                raise UnsupportedError(f"{repo_id} has no {name}.")
+            hf_raise_for_status(response)
+            skip = 0 if response.status_code == HTTPStatus.PARTIAL_CONTENT else start
+            return next(response.iter_bytes(skip + count), b"")[skip:]
+
+    return _ask(repo_id, revision, request, TRANSFER_SECONDS)
+
+
+def _ask(
     repo_id: str, revision: str | None, request: Callable[[], ResultT], seconds: float
 ) -> ResultT:
     """Make a request within a deadline, and turn its failure into an error of ours.
@@ -60,14 +79,17 @@ def ask_hub(
 
 def _exists(repo_id: str, revision: str | None, name: str) -> bool:
     """Ask once. On a 429 or a 500, the client's download would back off and retry for minutes."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     def exists() -> bool:
         try:
             size_bytes = get_hf_file_metadata(hf_hub_url(repo_id, name, revision=revision)).size
-        except RemoteEntryNotFoundError:
-            return False
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            raise
+        except errors.HfHubHTTPError as error:
+            if error.response.status_code != HTTPStatus.NOT_FOUND:
+                raise
+            return False  # a mirror may give the bare status, without the Hub's error code
         if size_bytes and size_bytes > MAX_FILE_BYTES:
             raise InputError(
                 f"{name} of {repo_id} is {human_bytes(size_bytes)}; "
@@ -75,7 +97,7 @@ def _exists(repo_id: str, revision: str | None, name: str) -> bool:
             )
         return True
 
-    return ask_hub(repo_id, revision, exists, ANSWER_SECONDS)
+    return _ask(repo_id, revision, exists, ANSWER_SECONDS)
 
 
 def _download(repo_id: str, revision: str | None, name: str) -> Path:
@@ -86,7 +108,7 @@ def _download(repo_id: str, revision: str | None, name: str) -> Path:
         with disable_progress_bars():
             return Path(hf_hub_download(repo_id, name, revision=revision))
 
-    return ask_hub(repo_id, revision, download, TRANSFER_SECONDS)
+    return _ask(repo_id, revision, download, TRANSFER_SECONDS)
 
 
 def _cached(repo_id: str, revision: str | None, names: Iterable[str]) -> dict[str, Path]:
@@ -125,8 +147,6 @@ def _explain(error: Exception, repo_id: str, revision: str, seconds: float) -> M
             return unavailable(
                 f"the Hub denies access (HTTP {response.status_code})", f"Check the id, {log_in}"
             )
-        case errors.HfHubHTTPError(response=response) if response.status_code == 404:
-            return unavailable(f"the Hub does not have it at {revision!r}", "Check id and revision")
         case errors.HfHubHTTPError(response=response) if response.status_code == 429:
             return unavailable("the Hub is limiting requests (HTTP 429)")
         case errors.HfHubHTTPError(response=response):

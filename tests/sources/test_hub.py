@@ -24,6 +24,12 @@ def test_only_the_named_files_that_exist_are_fetched(mock_hub):
     assert {request.name for request in mock_hub.requests} == set(NAMES)
 
 
+def test_a_mirror_that_gives_no_error_code_lacks_the_file(mock_hub):
+    mock_hub.files = {"config.json": b"{}"}
+    mock_hub.failure, mock_hub.fails_on = (404, ""), "params.json"
+    assert list(fetch()) == ["config.json"]
+
+
 def test_the_token_and_the_revision_reach_the_hub(mock_hub):
     mock_hub.files = {"config.json": b"{}"}
     fetch("v2")
@@ -36,7 +42,6 @@ def test_the_token_and_the_revision_reach_the_hub(mock_hub):
         (403, "GatedRepo", "it is gated"),
         (401, "RepoNotFound", "no such repository"),
         (404, "RevisionNotFound", "no revision 'v9'"),
-        (404, "", "does not have it at 'v9'"),
         (403, "", "denies access"),
         (429, "", "limiting requests (HTTP 429)"),
         (500, "", "failed (HTTP 500)"),
