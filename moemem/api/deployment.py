@@ -1,7 +1,8 @@
 """From what a user wrote to a `Deployment`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from moemem.engine.deployment import Deployment
 from moemem.engine.flags import parse_flags
@@ -12,6 +13,7 @@ from moemem.engine.versions import NEWEST, find_release
 from moemem.errors import InputError
 
 UNPINNED = ("latest", "nightly")
+ReadConfig = Callable[[str], list[Any]]
 
 
 def make_deployment(
@@ -24,7 +26,7 @@ def make_deployment(
 ) -> Deployment:
     """With no `gpu`, this machine's card. Later flags win over earlier ones."""
     release = find_release(None if engine_version in UNPINNED else engine_version)
-    options = parse_flags(with_config_file(flags), environment)
+    options = parse_flags(with_config_file(flags), environment, release.version)
     card = _card(gpu, gpu_memory)
     warnings = _count_warnings(card, options)
     if engine_version in UNPINNED:
@@ -32,7 +34,13 @@ def make_deployment(
     return Deployment(card, release, replace(options, warnings=options.warnings + warnings))
 
 
-def with_config_file(flags: Sequence[str]) -> list[str]:
+def read_config(path: str, text: str | None = None) -> list[Any]:
+    from moemem.sources.yaml_files import parse_yaml, read_yaml
+
+    return read_yaml(path) if text is None else parse_yaml(text, path)
+
+
+def with_config_file(flags: Sequence[str], read: ReadConfig = read_config) -> list[str]:
     """Spell out the file of `--config`, ahead of the other flags, which win over it."""
     if isinstance(flags, str):
         raise InputError("flags is a list of words, such as ['-tp', '8'], not one string.")
@@ -41,13 +49,11 @@ def with_config_file(flags: Sequence[str]) -> list[str]:
     if len(paths) > 1:
         raise InputError("--config is given twice, and vLLM takes one file.")
     rest = [word for argument in arguments if argument.name != "config" for word in argument.words]
-    return _config_words(paths[0]) + rest if paths else rest
+    return _config_words(paths[0], read(paths[0])) + rest if paths else rest
 
 
-def _config_words(path: str) -> list[str]:
-    from moemem.sources.yaml_files import read_yaml
-
-    match read_yaml(path):
+def _config_words(path: str, documents: list[Any]) -> list[str]:
+    match documents:
         case [dict(config)] if "config" not in config:
             try:
                 words = words_of(config)

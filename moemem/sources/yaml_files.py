@@ -1,5 +1,6 @@
 """Read YAML within stated limits."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,11 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.decimal)
 
 
 def read_yaml(path: str | Path) -> list[Any]:
+    return parse_yaml(read_text(Path(os.path.expanduser(path)), MAX_YAML_BYTES), path)
+
+
+def parse_yaml(text: str, path: str | Path) -> list[Any]:
     """The documents of a file, without the empty ones."""
-    text = read_text(Path(path).expanduser(), MAX_YAML_BYTES)
     try:
         _check_limits(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]

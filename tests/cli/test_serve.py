@@ -95,6 +95,7 @@ def test_the_version_comes_from_the_image_tag(image, version):
 
 
 def test_a_mounted_config_file_is_read_on_the_host(tmp_path):
+    (tmp_path / "m").mkdir()
     (tmp_path / "serve.yaml").write_text("model: /data/m\ntensor-parallel-size: 2\n")
     received = receive(
         "--", f"docker run -v {tmp_path}:/data:ro vllm/vllm-openai --config /data/serve.yaml"

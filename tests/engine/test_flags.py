@@ -116,6 +116,34 @@ def test_variables_that_matter_are_kept_and_checked():
         parse("", VLLM_USE_DEEP_GEMM="yes")
 
 
+@pytest.mark.parametrize(
+    ("version", "flags", "warning"),
+    [
+        ("0.17.0", "--swap-space 4", None),
+        ("0.18.0", "--swap-space 4", "no --swap-space (removed in 0.18)"),
+        ("0.16.0", "--moe-backend triton", "no --moe-backend (added in 0.17)"),
+        ("0.16.1rc1.dev5", "--moe-backend triton", None),
+        ("0.22.0", "--disable-log-requests", "removed in 0.17"),
+        ("0.35.0", "--disable-log-requests", None),
+        ("0.22.0", "-cc.level=3", "no --compilation-config.level"),
+    ],
+)
+def test_a_flag_that_the_release_lacks_is_named(version, flags, warning):
+    options = make_deployment(gpu="H100", engine_version=version, flags=flags.split()).options
+    assert [warning in text for text in options.warnings] == [True] * bool(warning)
+
+
+def test_a_variable_counts_only_where_the_release_reads_it():
+    environment = {"VLLM_ATTENTION_BACKEND": "FLASHINFER"}
+    old, new = (
+        make_deployment(gpu="H100", engine_version=version, environment=environment).options
+        for version in ("0.14.0", "0.19.0")
+    )
+    assert (old.attention_backend, old.warnings) == ("flashinfer", ())
+    assert (new.attention_backend, new.environment) == (None, {})
+    assert "ignores VLLM_ATTENTION_BACKEND" in new.warnings[0]
+
+
 def test_flags_win_over_the_config_file_wherever_it_stands(tmp_path):
     config = tmp_path / "serve.yaml"
     config.write_text(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from moemem.engine.command.shell import as_written
 from moemem.errors import InputError
 
 # Any other option of `docker run` takes a value.
@@ -20,7 +21,13 @@ class Container(NamedTuple):
     arguments: Sequence[str]
     environment: Mapping[str, str]
     mounts: Mapping[str, str] = {}  # a path in the container: the path on the host
+    files: Mapping[str, str] = {}  # a path in the container: its text, where a manifest holds it
     unread: Sequence[str] = ()  # other sources of variables
+
+    @property
+    def has_vllm(self) -> bool:
+        name = self.image.rpartition("/")[2].lower()
+        return "vllm" in name and "router" not in name
 
     @property
     def engine_version(self) -> str:
@@ -37,7 +44,7 @@ class Container(NamedTuple):
     def command(self) -> list[str]:
         """vLLM's images run `vllm serve` unless they are told to run something else."""
         words = [*self.entrypoint, *self.arguments]
-        is_vllm = "vllm" in self.image.lower() or any(word.startswith("--model") for word in words)
+        is_vllm = self.has_vllm or any(word.partition("=")[0] == "--model" for word in words)
         program = PurePosixPath(words[0]).name if words else "sh"
         is_program = re.fullmatch(r"(ba|da|z)?sh|vllm|python[\d.]*|env|sleep|.*\.sh", program)
         if self.entrypoint or is_program or not is_vllm:
@@ -54,7 +61,7 @@ class Container(NamedTuple):
 def mounts_of(volumes: Sequence[str]) -> dict[str, str]:
     """From `HOST:CONTAINER[:MODE]`. A named volume has no path that we could read."""
     pairs = (volume.split(":")[:2] for volume in volumes if ":/" in volume)
-    return {inside: host for host, inside in pairs if host[:1] in "/.~" and inside[:1] == "/"}
+    return {inside: as_written(host) for host, inside in pairs if host.startswith(("/", ".", "~"))}
 
 
 def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
@@ -73,5 +80,5 @@ def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
     pairs = (variable.partition("=") for variable in options["-e"])
     environment = {name: value if equals else host.get(name, "") for name, equals, value in pairs}
     entrypoint = [program for program in options["--entrypoint"][-1:] if program]
-    mounts = mounts_of(options["-v"])
-    return Container(word, entrypoint, list(rest), environment, mounts, options["--env-file"])
+    mounts, unread = mounts_of(options["-v"]), options["--env-file"]
+    return Container(word, entrypoint, list(rest), environment, mounts, unread=unread)

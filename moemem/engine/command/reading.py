@@ -10,6 +10,7 @@ from moemem.engine.command.docker import Container, docker_run
 from moemem.engine.command.shell import ASSIGNMENT, as_written, commands, require_set
 from moemem.engine.command.writing import SECRET_FLAGS
 from moemem.engine.flags.reading import relevant_variables
+from moemem.engine.flags.words import split_positionals
 from moemem.errors import InputError
 
 MAX_NESTING = 4
@@ -23,6 +24,11 @@ class Launch(NamedTuple):
     words: list[str]  # what follows `vllm serve`
     environment: Mapping[str, str]
     container: Container | None = None
+
+    def amended(self, model: str | None, before: Sequence[str], after: Sequence[str]) -> "Launch":
+        """With flags that the command's own win over, and flags that win over them."""
+        models, flags = split_positionals(self.words)
+        return self._replace(words=[*([model] if model else models), *before, *flags, *after])
 
 
 def read_pasted(words: Sequence[str], environment: Mapping[str, str]) -> Launch:
@@ -40,7 +46,13 @@ def read_pasted(words: Sequence[str], environment: Mapping[str, str]) -> Launch:
 
 def read_container(container: Container) -> Launch | None:
     """None where the container runs something else."""
-    return _only(list(_container_launches(container, depth=1)))
+    launch = _only(list(_container_launches(container, depth=1)))
+    is_ray_worker = any(
+        re.search(r"\bray\b|multi-node-serving", word) for word in container.command
+    )
+    if launch is None and container.has_vllm and not is_ray_worker:
+        raise InputError("It runs a vLLM image, but no `vllm serve` shows in its command.")
+    return launch
 
 
 def _is_one_assignment(words: Sequence[str]) -> bool:

@@ -36,7 +36,7 @@ def commands(script: str, variables: Mapping[str, str]) -> Iterator[list[str]]:
     """Each command's words. `variables` is read as the script goes on, so the caller may assign."""
     if _UNSET in script:
         raise InputError("The command holds a NUL character.")
-    _check_size(len(script))
+    check_size(len(script))
     words: list[list[str]] = [[]]  # each word's pieces; an empty list is no word
     size = 0
     is_file_name = False
@@ -55,7 +55,7 @@ def commands(script: str, variables: Mapping[str, str]) -> Iterator[list[str]]:
                 words = [[]]
             continue
         text = _text(token, variables)
-        _check_size(size := size + len(text))
+        check_size(size := size + len(text))
         if kind == "variable" and not ASSIGNMENT.match("".join(words[-1][:1])):
             first, *others = re.split(r"\s+", text)
             words[-1] += [first] if first else []
@@ -73,7 +73,7 @@ def substitute(text: str, variables: Mapping[str, str]) -> str:
     def expansion(match: re.Match[str]) -> str:
         nonlocal size
         value = match["escaped"].strip("\n") if match["escaped"] else _value(match, variables)
-        _check_size(size := size + len(value))
+        check_size(size := size + len(value))
         return value
 
     return _IN_DOUBLE_QUOTES.sub(expansion, text)
@@ -113,6 +113,6 @@ def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
     return variables[name] if is_set else f"{_UNSET}{name}{_UNSET}"
 
 
-def _check_size(characters: int) -> None:
+def check_size(characters: int) -> None:
     if characters > MAX_CHARACTERS:
         raise InputError(f"The command is longer than {MAX_CHARACTERS:,} characters.")

@@ -5,10 +5,12 @@ from typing import Any
 
 from moemem.engine.flags import values
 from moemem.engine.flags.catalog import is_inert, listed
+from moemem.engine.flags.history import absences
 from moemem.engine.flags.settings import Settings, label, merge
 from moemem.engine.flags.values import boolean, choice, count, json_object, ranks, tokens
 from moemem.engine.flags.words import split_arguments
 from moemem.engine.options import Compilation, ServeOptions, Speculation
+from moemem.engine.versions import NEWEST, Version
 from moemem.errors import InputError
 from moemem.redact import redact
 
@@ -67,13 +69,22 @@ _OTHER_SOURCES = {
 }
 
 
-def parse_flags(flags: Sequence[str], environment: Mapping[str, str] | None = None) -> ServeOptions:
+def parse_flags(
+    flags: Sequence[str], environment: Mapping[str, str] | None = None, version: Version = NEWEST
+) -> ServeOptions:
     """Read flags as `vllm serve` does. The file of `--config` must be spelled out among them."""
     arguments = list(split_arguments(flags))
     if stray := next((argument for argument in arguments if argument.is_positional), None):
         raise InputError(f"{redact(stray.words[0])[:60]!r} is neither a flag nor the value of one.")
     settings = merge(arguments)
-    settings |= relevant_variables(environment or {})
+    warnings = [
+        f"vLLM {version} has no {flag} ({when}), and will not start with it."
+        for flag, when in missing_flags(settings, version).items()
+    ]
+    settings |= (variables := relevant_variables(environment or {}))
+    for name, when in absences(variables, version).items():
+        del settings[name]
+        warnings.append(f"vLLM {version} ignores {name} ({when}).")
     _translate_old_flags(settings)
     fields = {
         field: settings.read(reader, field.replace("_", "-"), *_OTHER_SOURCES.get(field, ()))
@@ -88,7 +99,12 @@ def parse_flags(flags: Sequence[str], environment: Mapping[str, str] | None = No
         speculation=_speculation(settings),
         environment=_sized_variables(settings),
         unsized=_unsized(settings),
+        warnings=tuple(warnings),
     )
+
+
+def missing_flags(settings: Settings, version: Version) -> dict[str, str]:
+    return {label(name): when for name, when in absences(settings, version).items()}
 
 
 def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -32,6 +32,17 @@ def split_arguments(words: Sequence[str], other_names: Iterable[str] = ()) -> It
         start += len(argument.words)
 
 
+def split_positionals(
+    words: Sequence[str], other_names: Iterable[str] = ()
+) -> tuple[list[str], list[str]]:
+    """The words that belong to no vLLM flag, and the rest."""
+    positionals: list[str] = []
+    flags: list[str] = []
+    for argument in split_arguments(words, other_names):
+        (positionals if argument.is_positional else flags).extend(argument.words)
+    return positionals, flags
+
+
 def words_of(config: Mapping[Any, Any]) -> list[str]:
     """The flags that a mapping stands for, as in the file of `--config`."""
     words = []
