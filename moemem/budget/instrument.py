@@ -1,0 +1,47 @@
+"""The exact workspace of moemem's own FP8 layer, which `verify --forward` runs."""
+
+from typing import NamedTuple
+
+from moemem.units import ceil_div
+
+_ROUTER_SPAN = 1024  # the router keeps a partial logit for each span of the hidden axis
+_SCALE_BLOCK = 128
+_BF16, _FP32, _INT32 = 2, 4, 4
+
+
+class InstrumentWorkspace(NamedTuple):
+    peak_bytes: int
+    padding_bytes: int  # the part of the peak that is kept for filler rows
+
+
+def instrument_workspace(
+    tokens: int,
+    alignment: int,
+    *,
+    experts: int,
+    local_experts: int,
+    top_k: int,
+    hidden: int,
+    intermediate: int,
+) -> InstrumentWorkspace:
+    """The same under every routing, because the layer makes room for the worst."""
+    routes = tokens * top_k
+    # A group's first row opens a tile, and each later tile takes `alignment` more rows.
+    groups = min(routes, local_experts)
+    tiles = groups + (routes - groups) // alignment
+    logits = tokens * ceil_div(hidden, _ROUTER_SPAN) * experts * _FP32
+    experts_pass = (
+        tiles * (alignment + 1) * _INT32  # each tile's slots, and its expert
+        + tokens * _fp8_row_bytes(hidden)
+        + routes * _fp8_row_bytes(intermediate)
+        + routes * hidden * _BF16
+        + tokens * hidden * _BF16
+    )
+    return InstrumentWorkspace(
+        peak_bytes=routes * (_INT32 + _FP32) + max(logits, experts_pass),
+        padding_bytes=(tiles * alignment - routes) * _INT32,
+    )
+
+
+def _fp8_row_bytes(width: int) -> int:
+    return ceil_div(width, _SCALE_BLOCK) * (_SCALE_BLOCK + _FP32)

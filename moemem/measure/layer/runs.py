@@ -1,0 +1,110 @@
+"""Run a layer on the GPU: its peak memory under three routings, and the padded-route check."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from moemem.measure.foreign import summary
+from moemem.measure.layer import reference
+from moemem.measure.layer.batches import (
+    Batch,
+    balanced_routing,
+    make_batch,
+    random_routing,
+    worst_routing,
+)
+from moemem.measure.layer.experts import fastest_alignment, run_experts
+from moemem.measure.layer.padding import find_faults, padded_routings
+from moemem.measure.layer.permute import permute
+from moemem.measure.layer.router import route
+from moemem.measure.layer.tensors import Gating, Routes, Shape, Weights
+from moemem.measure.layer.vllm_layer import RunningVllmLayer
+
+ALIGNMENTS = (8, 16, 64, 128)
+DTYPE = torch.bfloat16
+
+
+class Peak(NamedTuple):
+    tokens: int
+    routing: str
+    peak_bytes: int
+    alignment: int | None = None
+    filler_rows: int | None = None
+
+
+def peak_bytes(step: Callable[[], object]) -> int:
+    """The most that `step` has asked of torch's allocator at once, its result included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    step()
+    torch.cuda.synchronize()
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def own_peaks(shape: Shape, weights: Weights, token_counts: Sequence[int]) -> Iterator[Peak]:
+    device = weights.w2.values.device
+    router = torch.randn(shape.experts, shape.hidden, dtype=torch.float32, device=device)
+
+    def forward(batch: Batch, alignment: int) -> Tensor:
+        routes = route(batch.x, router, Gating(shape.top_k))
+        routes.experts.copy_(batch.routes.experts)
+        return run_experts(batch.x, routes, weights, alignment)
+
+    for tokens in token_counts:
+        alignment = fastest_alignment(shape, tokens)
+        for name, experts in _routings(shape, tokens).items():
+            batch = make_batch(experts, shape.hidden, DTYPE, device)
+            peak = peak_bytes(partial(forward, batch, alignment))
+            slots, tile_experts = permute(batch.routes, shape.local_experts, alignment, pdl=False)
+            yield Peak(tokens, name, peak, alignment, int((slots[tile_experts >= 0] < 0).sum()))
+
+
+def own_faults(shape: Shape, weights: Weights) -> dict[str, list[str]]:
+    """The faults of each routing, at any alignment."""
+    shape = replace(shape, experts=max(shape.experts, 2 * shape.local_experts))
+    expected = partial(reference.run_experts, weights=weights)
+    faults = {}
+    for name, experts in padded_routings(shape).items():
+        batch = make_batch(experts, shape.hidden, DTYPE, weights.w2.values.device)
+        runs = (partial(run_experts, weights=weights, alignment=rows) for rows in ALIGNMENTS)
+        faults[name] = sorted(
+            {fault for run in runs for fault in find_faults(run, batch, expected)}
+        )
+    return faults
+
+
+def vllm_peaks(layer: RunningVllmLayer, token_counts: Sequence[int]) -> Iterator[Peak]:
+    for tokens in token_counts:
+        for name, experts in _routings(layer.shape, tokens).items():
+            x, routes = layer.batch(experts)
+            step = partial(layer.run, x, layer.renumbered(routes))
+            step()  # what a kernel sets up once is no part of its workspace
+            layer.drop_workspace()
+            yield Peak(tokens, name, peak_bytes(step))
+
+
+def vllm_faults(layer: RunningVllmLayer) -> dict[str, list[str]]:
+    def run(x: Tensor, routes: Routes) -> Tensor:
+        layer.drop_workspace()
+        return layer.run(x, layer.renumbered(routes))
+
+    faults = {}
+    for name, experts in padded_routings(layer.shape).items():
+        try:
+            faults[name] = find_faults(run, layer.batch(experts), layer.reference)
+        except torch.AcceleratorError as error:
+            faults[name] = [f"crashes the GPU ({summary(error)[:80]})"]
+            break  # nothing more can run in this process
+    return faults
+
+
+def _routings(shape: Shape, tokens: int) -> dict[str, Tensor]:
+    return {
+        "balanced": balanced_routing(shape, tokens),
+        "random": random_routing(shape, tokens),
+        "worst": worst_routing(shape, tokens, fastest_alignment(shape, tokens)),
+    }

@@ -1,0 +1,83 @@
+from dataclasses import asdict
+from functools import partial
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+import torch
+
+from moemem.budget.instrument import instrument_workspace
+from moemem.measure.layer import experts, reference
+from moemem.measure.layer.batches import make_batch, random_routing
+from moemem.measure.layer.padding import find_faults, padded_routings
+from moemem.measure.layer.permute import permute, unpermute
+from moemem.measure.layer.runs import ALIGNMENTS, own_faults, own_peaks
+from moemem.measure.layer.tensors import Shape, random_weights
+
+pytestmark = pytest.mark.gpu
+CUDA = torch.device("cuda")
+
+# Widths that end inside a block of 128.
+MANY_EXPERTS = Shape(160, 160, top_k=6, hidden=400, intermediate=208, gated=True)
+ONE_CHOICE_ON_A_RANK = Shape(12, 3, top_k=1, hidden=1152, intermediate=336, gated=False)
+each_shape = pytest.mark.parametrize(
+    "shape", [MANY_EXPERTS, ONE_CHOICE_ON_A_RANK], ids=["gated", "non-gated"]
+)
+
+
+@each_shape
+@pytest.mark.parametrize("alignment", ALIGNMENTS)
+def test_output_matches_the_reference_with_and_without_pdl(shape, alignment):
+    weights = random_weights(shape, CUDA)
+    batch = make_batch(random_routing(shape, 1500), shape.hidden, torch.bfloat16, CUDA)
+    output = experts.run_experts(*batch, weights, alignment)
+    assert torch.equal(output, experts.run_experts(*batch, weights, alignment, pdl=False))
+    expected = reference.run_experts(*batch, weights).float()
+    assert (output - expected).norm() < 0.015 * expected.norm()
+
+
+@each_shape
+def test_padding_reaches_no_real_token(shape):
+    faults = own_faults(shape, random_weights(shape, CUDA))
+    assert list(faults.values()) == [[]] * 4
+
+
+@each_shape
+def test_peak_is_the_predicted_workspace(shape):
+    sizes = {name: size for name, size in asdict(shape).items() if name != "gated"}
+    for peak in own_peaks(shape, random_weights(shape, CUDA), [1, 33, 2000]):
+        predicted = instrument_workspace(peak.tokens, peak.alignment, **sizes)
+        assert peak.peak_bytes == predicted.peak_bytes
+
+
+def filler_rows_taken_for(route):
+    def faulty(*args, **kwargs):
+        groups = permute(*args, **kwargs)
+        groups.slots.masked_fill_(groups.slots < 0, route)
+        return groups
+
+    return faulty
+
+
+def unpermute_that_sums_every_route(results, routes, *args, **kwargs):
+    every_route = routes._replace(experts=torch.zeros_like(routes.experts))
+    return unpermute(results, every_route, *args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("stage", "faulty", "routing", "fault"),
+    [
+        ("permute", filler_rows_taken_for(0), "empty experts", "far from the reference"),
+        ("permute", filler_rows_taken_for(33 * 6), "padding tokens", "writes out of bounds"),
+        ("unpermute", unpermute_that_sums_every_route, "experts on another rank", "not finite"),
+    ],
+)
+def test_a_fault_planted_among_the_kernels_is_caught(monkeypatch, stage, faulty, routing, fault):
+    shape = Shape(320, 160, top_k=6, hidden=400, intermediate=208, gated=True)
+    weights = random_weights(shape, CUDA)
+    batch = make_batch(padded_routings(shape)[routing], shape.hidden, torch.bfloat16, CUDA)
+    monkeypatch.setattr(experts, stage, faulty)
+    run = partial(experts.run_experts, weights=weights, alignment=16)
+    assert fault in find_faults(run, batch, partial(reference.run_experts, weights=weights))
