@@ -96,6 +96,8 @@ def test_unsized_flags_are_named_unless_switched_off():
         ("--gpu-memory-utilization 90", "fraction"),
         ("--gpu-memory-utilization nan", "fraction"),
         ("--kv-cache-dtype fp9", "Did you mean fp8"),
+        ("-q.a.b fp8", "no dotted form"),
+        ("--gpu-memory-utilization.9 1", "no dotted form"),
         ("--enforce-eager=true", "takes no value"),
         ("--enforce-eager true", "'true' is neither"),
         ("-cc.cudagraph_mod=NONE", "Did you mean cudagraph_mode"),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from moemem.data import bundled_toml
 from moemem.errors import InputError, did_you_mean
 
-Arity = Literal["switch", "value", "list", "optional"]
+Arity = Literal["switch", "value", "json", "list", "optional"]
 _OPPOSITE = {"enable": "disable", "disable": "enable"}
 
 

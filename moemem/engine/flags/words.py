@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from moemem.engine.flags.catalog import Flag, find_flag
+from moemem.engine.flags.catalog import find_flag
 from moemem.errors import InputError
 
 
@@ -75,12 +75,14 @@ def _flag_at(words: Sequence[str], start: int, other_names: Iterable[str]) -> Ar
         # -O3 is a level. Until 0.11, -O was also short for --compilation-config.
         given = attached or "".join(words[start + 1 : start + 2])
         is_config = keys or given.lstrip().startswith("{")
-        flag = Flag("compilation-config" if is_config else "optimization-level", "value")
+        flag = find_flag("-cc" if is_config else "--optimization-level")
     else:
         flag = find_flag(spelling, other_names)
 
+    if keys and flag.arity != "json":
+        raise InputError(f"--{flag.name} is not a JSON flag, so it has no dotted form.")
     if flag.arity == "switch":
-        if equals or keys:
+        if equals:
             raise InputError(f"{spelling} is a switch and takes no value.")
         return Argument(flag.name, not flag.negated, [words[start]])
 
