@@ -32,6 +32,7 @@ NEWEST = Version(0, 35)
 @dataclass(frozen=True)
 class Release:
     version: Version = NEWEST
+    custom_build: bool = False  # a nightly or a vendor's build, which may be ahead of its number
 
     def __str__(self) -> str:
         return str(self.version)
@@ -44,6 +45,11 @@ class Release:
 
     def rules(self, timeline: str) -> dict[str, Any]:
         return _rules_at(timeline, self.version)
+
+    def within(self, span: str) -> bool:
+        """Whether it lies in a span such as "0.24..0.31", which leaves out its end, or "0.24.."."""
+        first, end = span_of(span)
+        return first <= self.version and (end is None or self.version < end)
 
     def next_change(self, timeline: str, key: str) -> Version | None:
         """The first later release at which a rule takes another value."""
@@ -67,7 +73,13 @@ def find_release(text: str | None) -> Release:
     version = NEWEST if text is None else parse_version(text)
     if version < OLDEST:
         raise UnsupportedError(f"vLLM {version} is too old: moemem knows {OLDEST} and later.")
-    return Release(version)
+    return Release(version, custom_build="dev" in (text or "") or "+" in (text or ""))
+
+
+@cache
+def span_of(span: str) -> tuple[Version, Version | None]:
+    first, end = span.split("..")
+    return parse_version(first) if first else OLDEST, parse_version(end) if end else None
 
 
 @cache

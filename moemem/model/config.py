@@ -99,6 +99,15 @@ class Config:
         """For fields that a published config leaves to its class in transformers."""
         return Config({**defaults, **self.values}, self.where, self._path)
 
+    def replacing(self, **changes: Any) -> "Config":
+        return Config({**self.values, **changes}, self.where, self._path)
+
+    def renaming(self, **theirs: str) -> "Config":
+        """Give the family's own spelling of a field, on the right, its common name too."""
+        return self.replacing(
+            **{new: self.values[old] for new, old in theirs.items() if self.has(old)}
+        )
+
     def _nested(self, name: str, step: str, value: Any) -> "Config":
         if not isinstance(value, Mapping):
             self.fail(name, "made of JSON objects")

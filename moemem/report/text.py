@@ -1,6 +1,7 @@
 """Plain-text building blocks."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -19,3 +20,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str) 
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     sides = ["left" if side == "l" else "right" for side in align] if cells else None
     return tabulate(cells, headers, colalign=sides, disable_numparse=True)
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    """Wrapped for an 80-column terminal, with flags and paths left whole."""
+    return textwrap.fill(
+        text, 80, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

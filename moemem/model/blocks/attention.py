@@ -57,6 +57,6 @@ class Attention(Block):
             for name, size in zip(("q_norm", "k_norm"), sizes[self.qk_norm], strict=True):
                 yield from norm(name, size)
         if self.output_gate == "head":
-            yield Linear("g_proj", _ROLE, hidden, (heads,), quantizable=False)
+            yield Linear("g_proj", _ROLE, hidden, (heads,))
         if self.sinks:
             yield Parameter("sinks", _ROLE, (heads,))

@@ -136,3 +136,6 @@ class ShortConvolution(Block):
         yield _convolution(self.conv_kernel, channels, bias=self.bias)
         yield Linear("in_proj", _ROLE, hidden, (channels,) * 3, bias=self.bias)
         yield Linear("out_proj", _ROLE, channels, (hidden,), bias=self.bias)
+
+
+RECURRENT_BLOCKS = (Mamba1, Mamba2, GatedDeltaNet, DeltaAttention, ShortConvolution)

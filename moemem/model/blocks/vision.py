@@ -16,7 +16,10 @@ class Vision:
     patches_per_token: int
     layer: tuple[Module, ...]  # named from `layer_prefix.N`
     ends: tuple[Module, ...]  # patch embedding, merger and projector, by their whole names
-    tokens_per_image: int | None = None  # where the config bounds it
+    # The largest input that the model's processor makes by default; None where it has no bound.
+    tokens_per_image: int | None = None
+    tokens_per_video: int | None = None
+    modalities: tuple[str, ...] = ("image", "video")
     whole_if_heads_do_not_split: bool = False
 
 
@@ -49,3 +52,8 @@ def self_attention(
         fused._replace(sources=("q_proj", "k_proj", "v_proj", "qkv_proj")),
         dense(output, split, width, bias=bias),
     ]
+
+
+def unquantized(*modules: Module) -> tuple[Module, ...]:
+    """For an encoder that stays 16-bit whatever the rest of the model is."""
+    return tuple(m._replace(quantizable=False) if isinstance(m, Linear) else m for m in modules)

@@ -1,0 +1,68 @@
+"""What moemem knows without a network, and how a model joins it."""
+
+import os
+
+from moemem.api.results import Record, Result
+from moemem.engine.gpus import known_gpus
+from moemem.model.blocks.feed_forward import Experts
+from moemem.sources.bundled import bundled_specs
+from moemem.sources.load import load_model
+from moemem.sources.spec import write_spec
+
+
+class KnownModel(Record):
+    id: str
+    architecture: str
+    layers: int
+    experts: int
+    quantization: str | None
+
+
+class KnownModels(Result):
+    models: tuple[KnownModel, ...]
+
+
+class KnownGpu(Record):
+    name: str
+    compute_capability: str
+    memory_bytes: int
+
+
+class KnownGpus(Result):
+    gpus: tuple[KnownGpu, ...]
+
+
+def models(containing: str = "") -> KnownModels:
+    """The models that answer with no network, or those whose id holds a word."""
+    names = [name for name in bundled_specs() if containing.lower() in name.lower()]
+    return KnownModels(models=tuple(map(_known_model, names)))
+
+
+def gpus() -> KnownGpus:
+    """The GPUs that `gpu=` takes."""
+    return KnownGpus(
+        gpus=tuple(
+            KnownGpu(
+                name=gpu.name,
+                compute_capability=f"{gpu.capability / 10:.1f}",
+                memory_bytes=gpu.memory_bytes,
+            )
+            for gpu in known_gpus()
+        )
+    )
+
+
+def spec_text(model: str | os.PathLike[str], *, revision: str | None, name: str | None) -> str:
+    source = load_model(os.fspath(model), revision=revision)
+    return write_spec(source.config, source.model.architecture, name or source.name)
+
+
+def _known_model(name: str) -> KnownModel:
+    model = load_model(str(bundled_specs()[name])).model
+    return KnownModel(
+        id=name,
+        architecture=model.architecture,
+        layers=len(model.layers),
+        experts=max((block.count for block in model.blocks(Experts)), default=0),
+        quantization=model.quantization.method if model.quantization else None,
+    )

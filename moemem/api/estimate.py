@@ -1,0 +1,79 @@
+"""How much one GPU's weights take."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from moemem.api.deployment import make_deployment
+from moemem.api.estimate_results import Estimate
+from moemem.api.weights import fault_warnings, layer_records, weights_record
+from moemem.engine.deployment import Deployment
+from moemem.engine.refusals import Refused
+from moemem.model import what_if
+from moemem.model.description import Model
+from moemem.sources.load import load_model
+from moemem.weights.layouts import nearest_layouts
+from moemem.weights.rank import RankWeights, rank_weights
+
+ASSUMED_GPU = "H100"
+AS_IF_FORMATS = tuple(what_if.FORMATS)
+
+
+def estimate(
+    model: str | os.PathLike[str],
+    *,
+    flags: Sequence[str] = (),
+    gpu: str | None = None,
+    gpu_memory: str | float | None = None,
+    engine_version: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    rank: int | None = None,
+    as_if: str | None = None,
+) -> Estimate:
+    """The tensors that vLLM creates on one GPU: the fullest, or that of `rank`.
+
+    `model` is a Hub id, a folder, a config or a spec. `flags` are `vllm serve`'s, such as
+    `["-tp", "8"]`, and `environment` its variables. `as_if` sizes the checkpoint as if it had been
+    published in another format, such as "fp8-block".
+    """
+    deployment = make_deployment(
+        gpu=gpu or ASSUMED_GPU,
+        gpu_memory=gpu_memory,
+        engine_version=engine_version,
+        flags=flags,
+        environment=environment,
+    )
+    options = deployment.options
+    source = load_model(os.fspath(model), revision=options.revision, overrides=options.hf_overrides)
+    described = what_if.as_if(source.model, as_if) if as_if else source.model
+    warnings = (*source.warnings, *deployment.release.warnings, *options.warnings)
+    result = partial(
+        Estimate,
+        model=source.name,
+        source=f"{source.origin}, as if it were {as_if}" if as_if else source.origin,
+        architecture=described.architecture,
+        checked_against_engine=not described.unchecked,
+        engine_version=str(deployment.release),
+        gpu=deployment.gpu.name,
+        gpu_assumed=gpu is None,
+        gpu_memory_bytes=deployment.gpu.memory_bytes,
+        layout=str(deployment.layout),
+    )
+    try:
+        weights = _fullest(described, deployment, rank)
+    except Refused as refusal:
+        nearest = tuple(tuple(layout.flags()) for layout in nearest_layouts(described, deployment))
+        return result(refused=refusal.cause, nearest_layouts=nearest, warnings=warnings)
+    return result(
+        rank=weights.rank.number,
+        weights=weights_record(weights),
+        layers=layer_records(weights),
+        warnings=(*fault_warnings(weights, deployment), *warnings),
+    )
+
+
+def _fullest(model: Model, deployment: Deployment, rank: int | None) -> RankWeights:
+    layout = deployment.layout
+    ranks = layout.stage_leaders() if rank is None else [layout.rank(rank)]
+    held = (rank_weights(model, deployment, rank) for rank in ranks)
+    return max(held, key=lambda weights: weights.parameter_bytes)

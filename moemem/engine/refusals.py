@@ -1,0 +1,68 @@
+"""Deployments that vLLM rejects whatever the memory.
+
+A dimension that does not split is found while sharding, which raises the same exception.
+"""
+
+from moemem.engine.architectures import Trait, span_of_trait, traits_of
+from moemem.engine.deployment import Deployment
+from moemem.model.blocks.attention import Attention
+from moemem.model.blocks.feed_forward import Experts
+from moemem.model.description import Model
+
+
+class Refused(Exception):
+    """vLLM would not start. This is an answer, and so no `MoememError`."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+def check_deployment(model: Model, deployment: Deployment) -> None:
+    _check_architecture(model, deployment)
+    _check_experts(model, deployment)
+    _check_kv_heads(model, deployment)
+
+
+def _check_architecture(model: Model, deployment: Deployment) -> None:
+    release, name, stages = deployment.release, model.architecture, deployment.layout.pp
+    traits = traits_of(model, release)
+    if Trait.ABSENT in traits and not release.custom_build:
+        _, added = span_of_trait(model, Trait.ABSENT)
+        raise Refused(f"vLLM {release} has no {name}, which came with {added}.")
+    if Trait.REMOVED in traits:
+        removed, _ = span_of_trait(model, Trait.REMOVED)
+        raise Refused(f"vLLM {removed} removed its code for {name}. Use an earlier release.")
+    if stages > 1 and Trait.NO_PIPELINE in traits:
+        raise Refused(f"vLLM {release} has no pipeline parallelism for {name}.")
+    if stages > len(model.layers):
+        raise Refused(f"{len(model.layers)} layers cannot fill {stages} pipeline stages.")
+
+
+def _check_experts(model: Model, deployment: Deployment) -> None:
+    options = deployment.options
+    if options.enable_expert_parallel and not any(model.blocks(Experts)):
+        raise Refused("Expert parallelism needs experts, and this model is dense.")
+    if options.num_redundant_experts and not options.enable_eplb:
+        raise Refused("Redundant experts need --enable-eplb.")
+    if options.enable_eplb and deployment.layout.ep == 1:
+        raise Refused("--enable-eplb needs --enable-expert-parallel and more than one GPU.")
+
+
+def _check_kv_heads(model: Model, deployment: Deployment) -> None:
+    tp, context = deployment.layout.tp, deployment.options.decode_context_parallel_size
+    if tp % context:
+        raise Refused(f"Decode context parallelism of {context} does not divide TP{tp}.")
+    never_copies = Trait.NEVER_COPIES_KV_HEADS in traits_of(model, deployment.release)
+    for block in model.blocks(Attention):
+        if never_copies and tp > block.kv_heads and block.heads % tp == 0:
+            raise Refused(
+                f"{block.kv_heads} KV heads cannot be split over {tp} ranks, and vLLM's code for "
+                f"{model.architecture} does not copy them."
+            )
+        copies, group = tp // block.kv_heads, block.heads // block.kv_heads
+        if context > 1 and (context > copies or group % context):
+            raise Refused(
+                f"Decode context parallelism of {context} needs that many ranks for each of the "
+                f"{block.kv_heads} KV heads, and TP{tp} has {copies}."
+            )

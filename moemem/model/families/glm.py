@@ -1,0 +1,92 @@
+"""GLM-4.5 to 4.7, GLM-4.5V and GLM-5.3. GLM-5 to 5.2 are DeepSeek V3.2's architecture."""
+
+from moemem.model.blocks.base import Layer
+from moemem.model.blocks.vision import Vision, dense, layer_norm, self_attention, table, unquantized
+from moemem.model.config import Config
+from moemem.model.description import Model
+from moemem.model.families.common import (
+    NORMS,
+    attention,
+    decoder,
+    hyper_connections,
+    language,
+    next_token_layers,
+    with_vision,
+)
+from moemem.model.families.deepseek import deepseek, feed_forward, latent_attention, moe, stack
+from moemem.model.families.kimi import delta_attention
+from moemem.model.tensors import Axis, Module
+
+
+def glm4_moe(config: Config) -> Model:
+    config = _balanced(config).with_defaults(partial_rotary_factor=0.5)
+    qk_norm = "head" if config.flag("use_qk_norm") else None
+    block = attention(config, qkv_bias=config.flag("attention_bias"), qk_norm=qk_norm)
+    return stack(config, block, moe(config, "float32"))
+
+
+def glm4_moe_lite(config: Config) -> Model:
+    return deepseek(_balanced(config).with_defaults(first_k_dense_replace=1), "float32")
+
+
+def glm4v_moe(config: Config) -> Model:
+    vision = config.section("vision_config")
+    positions = (vision.size("image_size") // vision.size("patch_size")) ** 2
+    embedding = table("visual.embeddings.weight", positions, vision.size("hidden_size"))
+    encoder = _vision(vision, "out_hidden_size", "intermediate_size", embedding)
+    return with_vision(glm4_moe(language(config)), encoder)
+
+
+def glm5_next(model: Config) -> Model:
+    config = language(model)
+    count, sparse, full = config.layer_count(), moe(config), latent_attention(config)
+    kinds = {"linear_attention": delta_attention(config), "deepseek_sparse_attention": full}
+    mixers, mixing = config.kinds_by_layer("layer_types", count, kinds), hyper_connections(config)
+
+    def layer(index: int) -> Layer:
+        return (mixers[index], *feed_forward(config, sparse, index), mixing, NORMS)
+
+    text = decoder(
+        config,
+        map(layer, range(count)),
+        residual_streams=config.size("hc_mult"),
+        draft_layers=next_token_layers(config, lambda _: (full, *sparse, NORMS)),
+    )
+    vision = model.section("vision_config")
+    return with_vision(text, _vision(vision, "intermediate_size", "projection_intermediate_size"))
+
+
+def _balanced(config: Config) -> Config:
+    return config.replacing(topk_method="noaux_tc", scoring_func="sigmoid")
+
+
+def _gated_mlp(name: str, width: int, middle: int, *, bias: bool) -> list[Module]:
+    channels = Axis("vision MLP channels", middle)
+    return [
+        dense(f"{name}.gate_up_proj", width, channels, channels, bias=bias),
+        dense(f"{name}.down_proj", channels, width, bias=bias),
+    ]
+
+
+def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) -> Vision:
+    width, heads, patch = map(config.size, ("hidden_size", "num_heads", "patch_size"))
+    mlp_width, outputs = config.size(mlp_field), config.size("out_hidden_size")
+    merge, bias = config.size("spatial_merge_size") ** 2, config.flag("attention_bias")
+    pixels = config.size("in_channels", default=3) * config.size("temporal_patch_size") * patch**2
+    layer = unquantized(
+        *layer_norm("norm1", width, bias=False),
+        *layer_norm("norm2", width, bias=False),
+        *self_attention("attn.qkv", "attn.proj", width, heads, bias=bias),
+        *_gated_mlp("mlp", width, mlp_width, bias=bias),
+    )
+    ends = unquantized(
+        dense("visual.patch_embed.proj", pixels, width),
+        *layer_norm("visual.post_layernorm", width, bias=False),
+        dense("visual.downsample", width * merge, outputs),
+        dense("visual.merger.proj", outputs, Axis("vision output channels", outputs), bias=False),
+        *layer_norm("visual.merger.post_projection_norm", outputs),
+        *_gated_mlp("visual.merger", outputs, config.size(merger_field), bias=False),
+        *more,
+    )
+    depth = config.layer_count("depth")
+    return Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)

@@ -1,0 +1,94 @@
+"""From what a user calls a model to the files that describe it."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from moemem.errors import InputError, MoememError, did_you_mean
+from moemem.sources.bundled import bundled_specs, find_bundled
+
+CONFIG_NAMES = ("config.json", "params.json")
+QUANTIZATION_NAME = "hf_quant_config.json"
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_URL = re.compile(
+    r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)(?:models/)?"
+    r"(?P<id>[\w.-]+/[\w.-]+?)(?:\.git)?(?:@(?P<at>[^/?#]+))?"
+    r"(?:/(?:tree|blob|resolve|raw|commit)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?"
+)
+_CACHE_PATH = re.compile(r"models--(?P<id>[^/]+?--[^/]+)(?:/snapshots/(?P<revision>[^/]+))?")
+
+
+class Location(NamedTuple):
+    name: str
+    origin: str
+    config: Path
+    quantization: Path | None = None
+    folder: Path | None = None  # where a checkpoint may lie beside the config
+    repo_id: str | None = None
+    revision: str | None = None
+
+
+def locate(name: str, revision: str | None = None) -> Location:
+    name = name.strip()
+    if not name:
+        raise InputError("Name a model: a Hub id, a folder, a config.json or a spec file.")
+    path = Path(os.path.expanduser(name))
+    if os.path.exists(path):
+        return _on_disk(path)
+    if url := _HUB_URL.fullmatch(name):
+        return _by_id(url["id"], revision or url["revision"] or url["at"])
+    if cached := _CACHE_PATH.search(name):  # a snapshot on another machine
+        return _by_id(cached["id"].replace("--", "/", 1), revision, hint=cached["revision"])
+    if _HUB_ID.fullmatch(name.rstrip("/")) and not name.endswith(".json"):
+        return _by_id(name.rstrip("/"), revision)
+    raise InputError(
+        f"{name!r:.200} is no file or folder here, and no Hub id such as Qwen/Qwen3-30B-A3B."
+        + _suggestion(path.name)
+    )
+
+
+def _on_disk(path: Path) -> Location:
+    if (path / "snapshots").is_dir() and (main := path / "refs" / "main").is_file():
+        path = path / "snapshots" / main.read_text(errors="replace").strip()
+    if path.is_dir():
+        config = next((file for name in CONFIG_NAMES if (file := path / name).is_file()), None)
+        if not config:
+            raise InputError(f"{path} holds no config.json.")
+    else:
+        config = path
+    # A file of another name may be any model's, so what lies beside it is not its own.
+    folder = config.parent if config.name in CONFIG_NAMES else None
+    sidecar = folder / QUANTIZATION_NAME if folder else None
+    quantization = sidecar if sidecar and sidecar.is_file() else None
+    return Location(str(path), f"the file {config}", config, quantization, folder)
+
+
+def _by_id(repo_id: str, revision: str | None, hint: str | None = None) -> Location:
+    """`hint` is a revision to ask the Hub for, where no bundled spec answers."""
+    if revision in (None, "main") and (spec := find_bundled(repo_id)):
+        return Location(spec.stem.replace("--", "/", 1), "bundled spec", spec)
+
+    from moemem.sources.hub import fetch_files
+
+    revision = revision or hint
+    try:
+        files = fetch_files(repo_id, revision, (*CONFIG_NAMES, QUANTIZATION_NAME))
+    except MoememError as error:
+        raise type(error)(f"{error}{_suggestion(repo_id)}") from None
+    config = next((files[name] for name in CONFIG_NAMES if name in files), None)
+    if not config:
+        raise InputError(
+            f"{repo_id} has no config.json on the Hub. Check the id and revision.{_suggestion(repo_id)}"
+        )
+    origin = f"the Hugging Face Hub, commit {config.parent.name[:7]}"
+    return Location(repo_id, origin, config, files.get(QUANTIZATION_NAME), None, repo_id, revision)
+
+
+def _suggestion(name: str) -> str:
+    ids = bundled_specs()
+    if find_bundled(name):
+        return " Without --revision, moemem's bundled spec answers."
+    same = [known for known in ids if known.split("/")[1].lower() == name.split("/")[-1].lower()]
+    return f" Did you mean {' or '.join(same)}?" if same else did_you_mean(name, ids)

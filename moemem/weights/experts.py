@@ -1,0 +1,195 @@
+"""One rank's routed experts: sharded, padded for their kernel, and stored."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from moemem.engine.deployment import Deployment
+from moemem.engine.kernels import Kernel, all2all_backend, choose_kernel, marlin_takes
+from moemem.engine.layout import Rank
+from moemem.engine.precision import ONLINE
+from moemem.engine.refusals import Refused
+from moemem.model.blocks.feed_forward import Experts
+from moemem.model.quantization import Scheme
+from moemem.model.tensors import Role
+from moemem.units import round_up
+from moemem.weights.formats import (
+    BYTE_PACKED,
+    WEIGHT_LEAVES,
+    Matrix,
+    Stored,
+    repack_for_marlin,
+    store,
+)
+from moemem.weights.sharding import local_expert_width, local_experts, physical_experts
+from moemem.weights.tensors import Tensor, tensor, total_bytes
+
+SMALLEST_TILE = 32
+_DEEPEP_LOW_LATENCY_SIZES = (2048, 2560, 3072, 4096, 5120, 6144, 7168, 8192)
+_SIZES_W13_BY_GATING = ("modelopt", "compressed-tensors")
+
+
+class ExpertShard(NamedTuple):
+    block: Experts
+    scheme: Scheme | None  # as stored, after any change of block or group size
+    kernel: str
+    count: int  # on this rank
+    total_count: int  # on all ranks, with redundant copies
+    width: int  # this and the next two are what the kernel runs on, after all padding
+    hidden: int
+    w13_rows: int
+    tensors: tuple[Tensor, ...]  # as created, after online quantization
+    loaded: tuple[Tensor, ...]  # after repacking
+    unpadded: tuple[int, int]  # width and hidden size
+    created: tuple[int, int]  # the same in `tensors`
+    padding_bytes: int  # within `tensors`
+    doubled_bytes: int  # within `tensors`: a gate's half of w13, for experts that have no gate
+
+    def weight(self, which: str) -> Tensor:
+        """`w13` or `w2`, without scales."""
+        names = [f"{which}_{leaf}" for leaf in WEIGHT_LEAVES]
+        return next(tensor for tensor in self.tensors if tensor.name in names)
+
+
+def shard_experts(
+    block: Experts,
+    scheme: Scheme | None,
+    hidden: int,
+    dtype: str,
+    deployment: Deployment,
+    rank: Rank,
+) -> ExpertShard:
+    total = physical_experts(block, deployment)
+    count, hidden = local_experts(total, deployment, rank), block.latent_size or hidden
+    exact = local_expert_width(block.width, deployment), hidden
+    width = max(exact[0], block.min_shard_width) if deployment.layout.expert_tp > 1 else exact[0]
+    if scheme:
+        scheme, width, hidden = _fit_scales(scheme, width, hidden, deployment)
+    kernel = choose_kernel(block, scheme, width, hidden, deployment)
+    created = _padded((width, _dispatched(hidden, scheme, deployment)), kernel.pad)
+    loaded = _padded(created, _after_loading(kernel, scheme, deployment))
+    halves = 2 if block.gated else 1
+    created_halves = 2 if _doubles_w13(block, scheme, deployment) else halves
+    indexed = bool(deployment.release.rules("weights")["group_indices"])
+
+    def tensors(sizes: tuple[int, int], halves: int, repacked: bool = False) -> tuple[Tensor, ...]:
+        w13 = Matrix((sizes[0],) * halves, sizes[1], dtype, is_expert=True)
+        w2 = Matrix((sizes[1],), sizes[0], dtype, is_expert=True)
+        stored = _storage(
+            block, scheme, kernel.name if repacked else None, indexed and not repacked
+        )
+        return tuple(
+            tensor(f"{name}_{leaf}", Role.ROUTED_EXPERTS, (count, *shape), element)
+            for name, matrix in (("w13", w13), ("w2", w2))
+            for leaf, shape, element in stored(matrix)
+        )
+
+    as_created, undoubled = tensors(created, created_halves), total_bytes(tensors(created, halves))
+    return ExpertShard(
+        block,
+        scheme,
+        kernel.name,
+        count,
+        total,
+        *loaded,
+        w13_rows=created_halves * loaded[0],
+        tensors=as_created,
+        loaded=tensors(loaded, created_halves, repacked=True),
+        unpadded=exact,
+        created=created,
+        padding_bytes=undoubled - total_bytes(tensors(exact, halves)),
+        doubled_bytes=total_bytes(as_created) - undoubled,
+    )
+
+
+def _storage(
+    block: Experts, scheme: Scheme | None, repacked_for: str | None, indexed: bool
+) -> Callable[[Matrix], Iterator[Stored]]:
+    def stored(matrix: Matrix) -> Iterator[Stored]:
+        marlin = scheme and repacked_for == "marlin"
+        yield from repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
+        if block.bias:
+            # OpenAI's MXFP4 kernels add their biases in float32.
+            wide = scheme and scheme.method == "mxfp4" and repacked_for and not marlin
+            yield "bias", (matrix.rows,), "float32" if wide else matrix.dtype
+        if indexed and scheme and scheme.element == "int" and scheme.method != "awq":
+            for leaf in ("g_idx", "g_idx_sort_indices") if scheme.method != BYTE_PACKED else ():
+                yield leaf, (matrix.columns,), "int32"
+
+    return stored
+
+
+def _padded(sizes: tuple[int, int], multiples: tuple[int, int]) -> tuple[int, int]:
+    return round_up(sizes[0], multiples[0]), round_up(sizes[1], multiples[1])
+
+
+def _after_loading(
+    kernel: Kernel, scheme: Scheme | None, deployment: Deployment
+) -> tuple[int, int]:
+    pads = deployment.release.rules("weights")["marlin_pads_tiles"]
+    if kernel.name == "marlin" and scheme and scheme.element != "nvfp4" and not pads:
+        return 1, 1
+    return kernel.repad
+
+
+def _dispatched(hidden: int, scheme: Scheme | None, deployment: Deployment) -> int:
+    """DeepEP moves tokens in rows of fixed sizes (fused_moe/prepare_finalize/deepep_*.py)."""
+    dispatches = deployment.layout.ep > 1 and deployment.layout.dp > 1
+    backend = all2all_backend(scheme, deployment) if dispatches else None
+    if backend == "deepep_high_throughput":
+        return round_up(hidden, 256)
+    if backend != "deepep_low_latency":
+        return hidden
+    if hidden > _DEEPEP_LOW_LATENCY_SIZES[-1]:
+        raise Refused(f"DeepEP's low-latency kernels cannot move tokens of {hidden} channels.")
+    return min(size for size in _DEEPEP_LOW_LATENCY_SIZES if size >= hidden)
+
+
+def _doubles_w13(block: Experts, scheme: Scheme | None, deployment: Deployment) -> bool:
+    if block.gated or scheme is None:
+        return False
+    rules = deployment.release.rules("weights")
+    if scheme.method != "modelopt" and not rules["quantizes_ungated_experts"]:
+        raise Refused(
+            f"vLLM {deployment.release} runs non-gated experts in 16 bits or ModelOpt only."
+        )
+    return scheme.method not in _SIZES_W13_BY_GATING and bool(rules["doubles_ungated_w13"])
+
+
+def _fit_scales(
+    scheme: Scheme, width: int, hidden: int, deployment: Deployment
+) -> tuple[Scheme, int, int]:
+    """What vLLM does with a shard that cuts through the weights that share a scale."""
+    if scheme.scales == "block":
+        return _fit_blocks(scheme, width, hidden, deployment)
+    group = scheme.block[1]
+    if scheme.method in ("awq", "gptq") and not marlin_takes(
+        scheme, width, hidden, deployment.release
+    ):
+        group = math.gcd(group, width, hidden)
+        if group >= SMALLEST_TILE:
+            return scheme._replace(method=BYTE_PACKED, block=(1, group)), width, hidden
+    elif scheme.element not in ("int", "mxfp8") or math.gcd(width, hidden) % group == 0:
+        return scheme, width, hidden
+    raise Refused(f"Each rank's experts are {width} × {hidden}, which cuts through the {scheme}.")
+
+
+def _fit_blocks(
+    scheme: Scheme, width: int, hidden: int, deployment: Deployment
+) -> tuple[Scheme, int, int]:
+    rules, (rows, columns) = deployment.release.rules("weights"), scheme.block
+    if scheme.method == ONLINE:
+        multiple = rows if rules["pads_online_blocks"] else 1
+        return scheme, round_up(width, multiple), round_up(hidden, multiple)
+    if width % rows == 0 and (deployment.layout.expert_tp == 1 or width % columns == 0):
+        return scheme, width, hidden
+    if scheme.method == "fp8":
+        tile, asked = math.gcd(rows, columns, width, hidden), deployment.options.moe_backend
+        retiles = rules["retiles_fp8_blocks"] and tile >= SMALLEST_TILE
+        if asked and rules["pads_fp8_blocks_on_request"] and not (retiles and asked == "triton"):
+            return scheme, round_up(width, rows), hidden
+        if retiles:
+            return scheme._replace(block=(tile, tile)), width, hidden
+    raise Refused(
+        f"Each rank's expert width, {width}, is not a multiple of the FP8 block of {rows}."
+    )

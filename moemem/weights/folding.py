@@ -1,0 +1,106 @@
+"""Give each module its scheme, and fold layers that come out alike. Done once for all layouts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from moemem.model.blocks.base import Layer
+from moemem.model.blocks.feed_forward import Experts
+from moemem.model.description import Model
+from moemem.model.quantization import Quantization, Scheme
+from moemem.model.tensors import Linear, Module, Parameter, Role, vocabulary
+
+_EXPERT_MATRICES = ("gate_proj", "up_proj", "w1")  # as checkpoints name an expert's first
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """Modules that are built together, with their schemes."""
+
+    name: str
+    modules: tuple[tuple[Module, Scheme | None], ...]
+    experts: tuple[Experts, Scheme | None] | None = None
+
+
+class Folded(NamedTuple):
+    embedding: Kind
+    inlet: Kind
+    layers: tuple[Kind, ...]  # one for each layer; those alike are the same object
+    outlet: Kind
+    head: Kind
+    vision_ends: Kind
+    vision_layers: tuple[Kind, ...]
+    draft_layers: tuple[Kind, ...]
+
+
+@lru_cache(maxsize=16)
+def fold(model: Model, quantization: Quantization | None) -> Folded:
+    hidden, rows, vision = model.hidden_size, vocabulary(model.vocab_size), model.vision
+    embedding = Parameter("model.embed_tokens.weight", Role.EMBEDDING, (rows, hidden))
+    head = Linear("lm_head", Role.LM_HEAD, hidden, (rows,), bias=model.head_bias)
+    head_scheme = quantization and quantization.scheme_for("head", head.names())
+
+    def whole(modules: Iterable[Module]) -> Kind:
+        return Kind("", tuple((module, _scheme(module, "", quantization)) for module in modules))
+
+    def stack(prefix: str, layers: tuple[Layer, ...], first: int = 0) -> tuple[Kind, ...]:
+        listed = {layer: tuple(_modules(layer, hidden)) for layer in set(layers)}
+        contents = ((listed[layer], _experts(layer)) for layer in layers)
+        return _stack(prefix, contents, first, quantization)
+
+    draft_start = 0 if model.draft_prefix else len(model.layers)
+    return Folded(
+        embedding=whole([embedding]),
+        inlet=whole(model.inlet),
+        layers=stack("model.layers", model.layers),
+        outlet=whole(model.outlet),
+        head=Kind("", ((head, head_scheme),)),
+        vision_ends=whole(vision.ends if vision else ()),
+        vision_layers=(
+            _stack(vision.layer_prefix, [(vision.layer, None)] * vision.depth, 0, quantization)
+            if vision
+            else ()
+        ),
+        draft_layers=stack(model.draft_prefix or "model.layers", model.draft_layers, draft_start),
+    )
+
+
+def _stack(
+    prefix: str,
+    contents: Iterable[tuple[tuple[Module, ...], Experts | None]],
+    first: int,
+    quantization: Quantization | None,
+) -> tuple[Kind, ...]:
+    kinds: dict[object, Kind] = {}
+    stack = []
+    for index, (modules, experts) in enumerate(contents, first):
+        path = f"{prefix}.{index}."
+        schemes = tuple(_scheme(module, path, quantization) for module in modules)
+        routed = experts and (experts, _expert_scheme(path + experts.name, quantization))
+        key = id(modules), schemes, routed
+        if key not in kinds:
+            kinds[key] = Kind(prefix, tuple(zip(modules, schemes, strict=True)), routed)
+        stack.append(kinds[key])
+    return tuple(stack)
+
+
+def _modules(layer: Layer, hidden: int) -> Iterator[Module]:
+    for block in layer:
+        for module in block.modules(hidden):
+            yield module._replace(name=".".join(filter(None, (block.name, module.name))))
+
+
+def _experts(layer: Layer) -> Experts | None:
+    return next((block for block in layer if isinstance(block, Experts)), None)
+
+
+def _scheme(module: Module, path: str, quantization: Quantization | None) -> Scheme | None:
+    if not (quantization and isinstance(module, Linear) and module.quantizable):
+        return None
+    return quantization.scheme_for("linear", [path + name for name in module.names()])
+
+
+def _expert_scheme(name: str, quantization: Quantization | None) -> Scheme | None:
+    names = [name, *(f"{name}.0.{matrix}" for matrix in _EXPERT_MATRICES)]
+    return quantization.scheme_for("experts", names) if quantization else None
