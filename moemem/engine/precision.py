@@ -6,6 +6,7 @@ from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused
 from moemem.errors import UnsupportedError, did_you_mean
 from moemem.model.description import Model
+from moemem.model.patterns import Patterns
 from moemem.model.quantization import Quantization, Scheme, fp8, microscaled
 from moemem.model.tensors import FLOAT32_MATH, MODEL_DTYPE
 
@@ -52,8 +53,9 @@ def quantization_of(model: Model, deployment: Deployment) -> Quantization | None
         return stored
     known = {*_ONLINE_SCHEMES, *(name for names in _NAMES_OF_METHOD.values() for name in names)}
     if asked not in known or (asked == "mxfp4" and not stored):
+        hint = did_you_mean(asked, known - {asked})
         raise UnsupportedError(
-            f"moemem cannot size --quantization {asked!r:.40}.{did_you_mean(asked, known - {asked})} "
+            f"moemem cannot size --quantization {asked!r:.40}.{hint} "
             f"While loading it can apply {', '.join(_ONLINE_SCHEMES)}."
         )
     if stored:
@@ -67,4 +69,5 @@ def quantization_of(model: Model, deployment: Deployment) -> Quantization | None
 
 @cache
 def _online(name: str) -> Quantization:
-    return Quantization(ONLINE, _ONLINE_SCHEMES[name], _ONLINE_SCHEMES[name])
+    scheme, kept = _ONLINE_SCHEMES[name], Patterns(["indexer.wk"], name, loose=True)
+    return Quantization(ONLINE, scheme, scheme, exceptions=((kept, None),))

@@ -35,6 +35,10 @@ def _check_architecture(model: Model, deployment: Deployment) -> None:
         raise Refused(f"vLLM {removed} removed its code for {name}. Use an earlier release.")
     if stages > 1 and Trait.NO_PIPELINE in traits:
         raise Refused(f"vLLM {release} has no pipeline parallelism for {name}.")
+    if Trait.NEEDS_FP8_CACHE_FLAG in traits and "fp8" not in (
+        deployment.options.kv_cache_dtype or ""
+    ):
+        raise Refused(f"vLLM {release} serves {name} only with --kv-cache-dtype fp8.")
     if stages > len(model.layers):
         raise Refused(f"{len(model.layers)} layers cannot fill {stages} pipeline stages.")
 

@@ -22,7 +22,8 @@ def read_quantization(model: Config) -> Quantization | None:
     reader = _READERS.get(method.lower().replace("-", "_"))
     if not reader:
         raise _unsupported(config, f"quant_method {method!r:.40}", ", ".join(_READERS))
-    return reader(config)
+    # DeepSeek V4 names its experts' format outside the quantization config.
+    return reader(config.with_defaults(expert_dtype=model.values.get("expert_dtype")))
 
 
 def _unsupported(config: Config, what: str, known: str) -> UnsupportedError:
@@ -35,19 +36,22 @@ def _ignored(config: Config, *fields: str, loose: bool = False) -> tuple[Pattern
 
 
 def _block(config: Config, field: str) -> tuple[int, int]:
-    match config.counts(field):
-        case [rows, columns] if rows and columns:
-            return rows, columns
-    config.fail(field, "two positive numbers, such as [128, 128]")
+    sides = config.counts(field)
+    if len(sides) != 2 or not all(sides):
+        config.fail(field, "two positive numbers, such as [128, 128]")
+    return sides[0], sides[1]
 
 
 def _fp8(config: Config) -> Quantization:
     block = _block(config, "weight_block_size") if config.has("weight_block_size") else None
     static = config.text("activation_scheme", default="dynamic") == "static"
     linear = experts = fp8("fp8", block, static=static)
+    stored_as = config.text("store_dtype", "expert_dtype", default="")
+    if stored_as == "fp4":
+        linear = linear._replace(scale_dtype="float8_e8m0fnu")
     if config.text("moe_quant_algo", default="").upper() == "NVFP4":
         experts = nvfp4("modelopt")
-    elif config.text("store_dtype", "expert_dtype", default="") in ("mxfp4", "fp4"):
+    elif stored_as in ("mxfp4", "fp4"):
         experts = microscaled(4, "fp8")
     ignored = _ignored(config, "ignored_layers", "modules_to_not_convert")
     return Quantization("fp8", linear, experts, exceptions=(ignored,))

@@ -80,7 +80,7 @@ def _by_id(repo_id: str, revision: str | None, hint: str | None = None) -> Locat
     config = next((files[name] for name in CONFIG_NAMES if name in files), None)
     if not config:
         raise InputError(
-            f"{repo_id} has no config.json on the Hub. Check the id and revision.{_suggestion(repo_id)}"
+            f"{repo_id} has no config.json: check the id and revision.{_suggestion(repo_id)}"
         )
     origin = f"the Hugging Face Hub, commit {config.parent.name[:7]}"
     return Location(repo_id, origin, config, files.get(QUANTIZATION_NAME), None, repo_id, revision)

@@ -90,7 +90,7 @@ def _fold(value: Any, key: str = "") -> Any:
 
 
 def _fold_names(names: Iterable[str]) -> list[str]:
-    """`a.1.b`, `a.2.b` becomes `a.{1..2}.b`. Later experts are left out: the first speaks for all."""
+    """`a.1.b`, `a.2.b` becomes `a.{1..2}.b`. The first expert speaks for all."""
     numbers: dict[tuple[str, str], set[int]] = {}
     plain = []
     for name in sorted({re.sub(r"(?<=\.experts\.)\d+(?=\.)", "0", name) for name in names}):

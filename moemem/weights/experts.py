@@ -1,7 +1,7 @@
 """One rank's routed experts: sharded, padded for their kernel, and stored."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from moemem.engine.deployment import Deployment
@@ -9,6 +9,7 @@ from moemem.engine.kernels import Kernel, all2all_backend, choose_kernel, marlin
 from moemem.engine.layout import Rank
 from moemem.engine.precision import ONLINE
 from moemem.engine.refusals import Refused
+from moemem.engine.versions import Release
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.quantization import Scheme
 from moemem.model.tensors import Role
@@ -70,18 +71,17 @@ def shard_experts(
     loaded = _padded(created, _after_loading(kernel, scheme, deployment))
     halves = 2 if block.gated else 1
     created_halves = 2 if _doubles_w13(block, scheme, deployment) else halves
-    indexed = bool(deployment.release.rules("weights")["group_indices"])
 
     def tensors(sizes: tuple[int, int], halves: int, repacked: bool = False) -> tuple[Tensor, ...]:
         w13 = Matrix((sizes[0],) * halves, sizes[1], dtype, is_expert=True)
         w2 = Matrix((sizes[1],), sizes[0], dtype, is_expert=True)
-        stored = _storage(
-            block, scheme, kernel.name if repacked else None, indexed and not repacked
-        )
+        kernel_name = kernel.name if repacked else None
         return tuple(
             tensor(f"{name}_{leaf}", Role.ROUTED_EXPERTS, (count, *shape), element)
             for name, matrix in (("w13", w13), ("w2", w2))
-            for leaf, shape, element in stored(matrix)
+            for leaf, shape, element in _stored(
+                matrix, block, scheme, deployment.release, kernel_name
+            )
         )
 
     as_created, undoubled = tensors(created, created_halves), total_bytes(tensors(created, halves))
@@ -102,21 +102,23 @@ def shard_experts(
     )
 
 
-def _storage(
-    block: Experts, scheme: Scheme | None, repacked_for: str | None, indexed: bool
-) -> Callable[[Matrix], Iterator[Stored]]:
-    def stored(matrix: Matrix) -> Iterator[Stored]:
-        marlin = scheme and repacked_for == "marlin"
-        yield from repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
-        if block.bias:
-            # OpenAI's MXFP4 kernels add their biases in float32.
-            wide = scheme and scheme.method == "mxfp4" and repacked_for and not marlin
-            yield "bias", (matrix.rows,), "float32" if wide else matrix.dtype
-        if indexed and scheme and scheme.element == "int" and scheme.method != "awq":
-            for leaf in ("g_idx", "g_idx_sort_indices") if scheme.method != BYTE_PACKED else ():
-                yield leaf, (matrix.columns,), "int32"
-
-    return stored
+def _stored(
+    matrix: Matrix,
+    block: Experts,
+    scheme: Scheme | None,
+    release: Release,
+    repacked_for: str | None,
+) -> Iterator[Stored]:
+    rules, method = release.rules("weights"), scheme.method if scheme else None
+    marlin = repacked_for == "marlin"
+    yield from repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
+    if block.bias or (method == "gptq" and rules["gptq_biases"]):
+        widened = method == "mxfp4" and repacked_for and not marlin
+        yield "bias", (matrix.rows,), "float32" if widened else matrix.dtype
+    indexed = scheme and scheme.element == "int" and method in ("gptq", "compressed-tensors")
+    if indexed and rules["group_indices"] and not repacked_for:
+        for leaf in ("g_idx", "g_idx_sort_indices"):
+            yield leaf, (matrix.columns,), "int32"
 
 
 def _padded(sizes: tuple[int, int], multiples: tuple[int, int]) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""How each storage format holds a matrix: packed weights, scales and zero points. Blind to ranks."""
+"""How each format holds a matrix: packed weights, scales and zero points. Blind to ranks."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from moemem.engine.architectures import Trait, traits_of
+from moemem.engine.architectures import Trait, as_built, traits_of
 from moemem.engine.deployment import Deployment
 from moemem.engine.layout import Rank
 from moemem.engine.precision import ONLINE, concrete_dtypes, quantization_of
 from moemem.engine.refusals import check_deployment
 from moemem.model.description import Model
-from moemem.model.tensors import MODEL_DTYPE, Role
+from moemem.model.tensors import MODEL_DTYPE, Linear, Role
 from moemem.weights.experts import ExpertShard, shard_experts
 from moemem.weights.folding import Kind, fold
-from moemem.weights.linears import module_tensors
+from moemem.weights.linears import check_scales, module_tensors
 from moemem.weights.loading import loading_copy_bytes, rotary_tables, unabsorbed_copies
 from moemem.weights.sharding import stage_layers
 from moemem.weights.tensors import Tensor, allocated_bytes, tensor, total_bytes
@@ -81,10 +81,9 @@ class RankWeights:
 def rank_weights(model: Model, deployment: Deployment, rank: Rank) -> RankWeights:
     """Raises `Refused` where vLLM would not build this rank."""
     check_deployment(model, deployment)
-    folded, build = (
-        fold(model, quantization_of(model, deployment)),
-        _Builder(model, deployment, rank),
-    )
+    model = as_built(model, deployment.release)
+    folded = fold(model, quantization_of(model, deployment))
+    build = _Builder(model, deployment, rank)
     traits, rules = traits_of(model, deployment.release), deployment.release.rules("weights")
     layers = stage_layers(len(model.layers), deployment)[rank.pp]
     first, last = rank.pp == 0, rank.pp == deployment.layout.pp - 1
@@ -170,8 +169,13 @@ class _Builder:
 
     def _tensors(self, kind: Kind, *, marlin: bool) -> tuple[Tensor, ...]:
         tensors: list[Tensor] = []
-        for module, scheme in kind.modules:
+        release = self.deployment.release
+        widened = tuple(release.rules("weights")["widened_modules"])
+        for module, stored_as in kind.modules:
             tp = 1 if module.role in self.whole_roles else self.deployment.layout.tp
+            scheme = None if module.name.endswith(widened) else stored_as
+            if scheme and isinstance(module, Linear):
+                check_scales(module, scheme, tp, release)
             tensors += module_tensors(module, scheme, tp, self.dtypes, marlin=marlin)
         return tuple(tensors)
 
@@ -179,7 +183,5 @@ class _Builder:
         if not kind.experts:
             return None
         block, scheme = kind.experts
-        if Trait.KEEPS_NARROW_EXPERTS in traits_of(self.model, self.deployment.release):
-            block = replace(block, min_shard_width=1)
         hidden, dtype = self.model.hidden_size, self.dtypes[MODEL_DTYPE]
         return shard_experts(block, scheme, hidden, dtype, self.deployment, self.rank)
