@@ -34,7 +34,7 @@ class Poison(TorchFunctionMode):
     def like(self, tensor: Tensor) -> Tensor:
         size = tensor.nbytes + 2 * _GUARD_BYTES
         memory = tensor.new_full((size,), self._byte, dtype=torch.uint8)
-        before, inside, after = memory.split([_GUARD_BYTES, tensor.nbytes, _GUARD_BYTES])
+        before, inside, after = memory.tensor_split([_GUARD_BYTES, size - _GUARD_BYTES])
         self._guards += before, after
         return inside.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
 

@@ -52,8 +52,8 @@ def run_expert(rows: Tensor, weights: Weights, expert: int) -> Tensor:
 
 def _rounded_to_fp8(rows: Tensor) -> Tensor:
     width = rows.shape[-1]
-    blocks = functional.pad(rows, (0, -width % SCALE_BLOCK)).unflatten(-1, (-1, SCALE_BLOCK))
-    gain = FP8_MAX / blocks.abs().amax(-1, keepdim=True).clamp(min=SMALLEST_PEAK)
+    blocks = torch.unflatten(functional.pad(rows, (0, -width % SCALE_BLOCK)), -1, (-1, SCALE_BLOCK))
+    gain: Tensor = FP8_MAX / blocks.abs().amax(-1, keepdim=True).clamp(min=SMALLEST_PEAK)
     return ((blocks * gain).to(FP8).float() / gain).flatten(-2)[:, :width]
 
 

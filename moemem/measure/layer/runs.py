@@ -1,14 +1,18 @@
 """Run a layer on the GPU: its peak memory under three routings, and the padded-route check."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from moemem.measure.foreign import summary
+from moemem.engine.layout import Rank
+from moemem.engine.options import ServeOptions
+from moemem.errors import UnsupportedError
+from moemem.measure.foreign import foreign_code, summary
 from moemem.measure.layer import reference
 from moemem.measure.layer.batches import (
     Batch,
@@ -21,8 +25,10 @@ from moemem.measure.layer.experts import fastest_alignment, run_experts
 from moemem.measure.layer.padding import find_faults, padded_routings
 from moemem.measure.layer.permute import permute
 from moemem.measure.layer.router import route
-from moemem.measure.layer.tensors import Gating, Routes, Shape, Weights
+from moemem.measure.layer.tensors import Gating, Routes, Shape, Weights, random_weights
 from moemem.measure.layer.vllm_layer import RunningVllmLayer
+from moemem.measure.vllm_experts import moe_layers
+from moemem.measure.vllm_rank import vllm_rank
 
 ALIGNMENTS = (8, 16, 64, 128)
 DTYPE = torch.bfloat16
@@ -36,6 +42,39 @@ class Peak(NamedTuple):
     filler_rows: int | None = None
 
 
+class Run(NamedTuple):
+    kernel: str
+    peaks: list[Peak]
+    faults: dict[str, list[str]]  # by routing
+    has_reference: bool = True
+
+
+def run_own_layer(shape: Shape, token_counts: Sequence[int], device: torch.device) -> Run:
+    with _explaining_oom("moemem's layer", token_counts):
+        weights = random_weights(shape, device)
+        peaks = list(_own_peaks(shape, weights, token_counts))
+        return Run("Triton", peaks, _own_faults(shape, weights))
+
+
+def run_vllm_layer(
+    config: Mapping[str, Any],
+    options: ServeOptions,
+    rank: Rank,
+    token_counts: Sequence[int],
+    device: torch.device,
+) -> Run:
+    """The rank's first MoE layer, in the format and with the kernel that vLLM picks for it."""
+    with ExitStack() as stack:
+        built = stack.enter_context(vllm_rank(config, options, rank, device))
+        with _explaining_oom("vLLM's layer", token_counts), foreign_code("it failed"):
+            layer = RunningVllmLayer(built, moe_layers(built)[0])
+            peaks = list(_vllm_peaks(layer, token_counts))
+            run = Run(layer.kernel, peaks, _vllm_faults(layer), layer.reference is not None)
+        with suppress(RuntimeError):  # after a crash, which `run` reports, CUDA refuses to tidy up
+            stack.close()
+        return run
+
+
 def peak_bytes(step: Callable[[], object]) -> int:
     """The most that `step` has asked of torch's allocator at once, its result included."""
     torch.cuda.reset_peak_memory_stats()
@@ -45,7 +84,7 @@ def peak_bytes(step: Callable[[], object]) -> int:
     return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
 
 
-def own_peaks(shape: Shape, weights: Weights, token_counts: Sequence[int]) -> Iterator[Peak]:
+def _own_peaks(shape: Shape, weights: Weights, token_counts: Sequence[int]) -> Iterator[Peak]:
     device = weights.w2.values.device
     router = torch.randn(shape.experts, shape.hidden, dtype=torch.float32, device=device)
 
@@ -63,7 +102,7 @@ def own_peaks(shape: Shape, weights: Weights, token_counts: Sequence[int]) -> It
             yield Peak(tokens, name, peak, alignment, int((slots[tile_experts >= 0] < 0).sum()))
 
 
-def own_faults(shape: Shape, weights: Weights) -> dict[str, list[str]]:
+def _own_faults(shape: Shape, weights: Weights) -> dict[str, list[str]]:
     """The faults of each routing, at any alignment."""
     shape = replace(shape, experts=max(shape.experts, 2 * shape.local_experts))
     expected = partial(reference.run_experts, weights=weights)
@@ -77,7 +116,7 @@ def own_faults(shape: Shape, weights: Weights) -> dict[str, list[str]]:
     return faults
 
 
-def vllm_peaks(layer: RunningVllmLayer, token_counts: Sequence[int]) -> Iterator[Peak]:
+def _vllm_peaks(layer: RunningVllmLayer, token_counts: Sequence[int]) -> Iterator[Peak]:
     for tokens in token_counts:
         for name, experts in _routings(layer.shape, tokens).items():
             x, routes = layer.batch(experts)
@@ -87,7 +126,7 @@ def vllm_peaks(layer: RunningVllmLayer, token_counts: Sequence[int]) -> Iterator
             yield Peak(tokens, name, peak_bytes(step))
 
 
-def vllm_faults(layer: RunningVllmLayer) -> dict[str, list[str]]:
+def _vllm_faults(layer: RunningVllmLayer) -> dict[str, list[str]]:
     def run(x: Tensor, routes: Routes) -> Tensor:
         layer.drop_workspace()
         return layer.run(x, layer.renumbered(routes))
@@ -96,9 +135,11 @@ def vllm_faults(layer: RunningVllmLayer) -> dict[str, list[str]]:
     for name, experts in padded_routings(layer.shape).items():
         try:
             faults[name] = find_faults(run, layer.batch(experts), layer.reference)
-        except torch.AcceleratorError as error:
-            faults[name] = [f"crashes the GPU ({summary(error)[:80]})"]
-            break  # nothing more can run in this process
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            faults[name] = [f"crashes ({summary(error)[:80]})"]
+            break  # after an illegal access, nothing more can run in this process
     return faults
 
 
@@ -108,3 +149,14 @@ def _routings(shape: Shape, tokens: int) -> dict[str, Tensor]:
         "random": random_routing(shape, tokens),
         "worst": worst_routing(shape, tokens, fastest_alignment(shape, tokens)),
     }
+
+
+@contextmanager
+def _explaining_oom(layer: str, token_counts: Sequence[int]) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UnsupportedError(
+            f"The GPU ran out of memory running {layer} on up to {max(token_counts):,} tokens. "
+            "Free the GPU, give smaller --tokens, or check one rank of a larger layout (-tp 8)."
+        ) from None

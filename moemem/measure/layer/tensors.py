@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from moemem.units import ceil_div
+from moemem.engine.layout import Layout
+from moemem.model.blocks.feed_forward import Experts
+from moemem.units import ceil_div, round_up
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
@@ -26,6 +28,18 @@ class Shape:
     hidden: int
     intermediate: int
     gated: bool  # SiLU(gate) * up if so, else squared ReLU
+
+
+def rank_shape(block: Experts, hidden_size: int, layout: Layout) -> Shape:
+    """The first rank's share, with rows rounded to the 16 bytes that Hopper's tile copies need."""
+    return Shape(
+        experts=block.count,
+        local_experts=ceil_div(block.count, layout.ep),
+        top_k=block.top_k,
+        hidden=round_up(block.latent_size or hidden_size, 16),
+        intermediate=round_up(ceil_div(block.width, layout.expert_tp), 16),
+        gated=block.gated,
+    )
 
 
 class Routes(NamedTuple):

@@ -13,7 +13,7 @@ from moemem.measure.layer import experts, reference
 from moemem.measure.layer.batches import make_batch, random_routing
 from moemem.measure.layer.padding import find_faults, padded_routings
 from moemem.measure.layer.permute import permute, unpermute
-from moemem.measure.layer.runs import ALIGNMENTS, own_faults, own_peaks
+from moemem.measure.layer.runs import ALIGNMENTS, run_own_layer
 from moemem.measure.layer.tensors import Shape, random_weights
 
 pytestmark = pytest.mark.gpu
@@ -39,17 +39,12 @@ def test_output_matches_the_reference_with_and_without_pdl(shape, alignment):
 
 
 @each_shape
-def test_padding_reaches_no_real_token(shape):
-    faults = own_faults(shape, random_weights(shape, CUDA))
-    assert list(faults.values()) == [[]] * 4
-
-
-@each_shape
-def test_peak_is_the_predicted_workspace(shape):
+def test_padding_reaches_no_real_token_and_the_peak_is_as_predicted(shape):
+    run = run_own_layer(shape, [1, 33, 2000], CUDA)
+    assert list(run.faults.values()) == [[]] * 4
     sizes = {name: size for name, size in asdict(shape).items() if name != "gated"}
-    for peak in own_peaks(shape, random_weights(shape, CUDA), [1, 33, 2000]):
-        predicted = instrument_workspace(peak.tokens, peak.alignment, **sizes)
-        assert peak.peak_bytes == predicted.peak_bytes
+    predicted = [instrument_workspace(peak.tokens, peak.alignment, **sizes) for peak in run.peaks]
+    assert [peak.peak_bytes for peak in run.peaks] == [each.peak_bytes for each in predicted]
 
 
 def filler_rows_taken_for(route):
