@@ -1,0 +1,60 @@
+"""What `fit` and `plan` share: the workload, its warnings, and a deployment as an option."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from moemem.budget.drafts import Draft, assumed_draft, needs_draft, read_draft
+from moemem.budget.start import Start
+from moemem.budget.worker import Workload
+from moemem.engine.command.writing import serve_command
+from moemem.engine.deployment import Deployment
+from moemem.errors import InputError, MoememError
+from moemem.model.config import Config
+from moemem.sources.load import Source, read_config
+from moemem.sources.locate import locate
+
+MOST_REQUESTS = 10**7
+
+
+def load_workload(
+    source: Source, deployment: Deployment, concurrency: int
+) -> tuple[Workload, list[str]]:
+    if not 1 <= concurrency <= MOST_REQUESTS:
+        raise InputError(f"--concurrency is {concurrency}; it must be from 1 to {MOST_REQUESTS:,}.")
+    draft, warnings = _draft(source, deployment)
+    warnings += [*source.warnings, *deployment.release.warnings, *deployment.options.warnings]
+    return Workload(source.model, draft, concurrency), warnings
+
+
+def option_fields(
+    start: Start, name: str, flags: Sequence[str], concurrency: int
+) -> dict[str, Any]:
+    """Those of `Option`, but its flags. `flags` are all of vLLM's."""
+    ledger, options = start.tightest, start.deployment.options
+    replicas, kv = start.deployment.layout.dp, start.kv(ledger).bytes
+    needed = start.needed_bytes(ledger, start.length, -(-concurrency // replicas))
+    return {
+        "command": serve_command(name, flags, options.environment),
+        "kv_cache_bytes": kv,
+        "headroom_bytes": kv - needed,
+        "requests": round(start.requests(start.length) * replicas, 2),
+    }
+
+
+def _draft(source: Source, deployment: Deployment) -> tuple[Draft | None, list[str]]:
+    speculation, model = deployment.options.speculation, source.model
+    if speculation is None or not needs_draft(speculation, model):
+        return None, []
+    reason = "Neither the flags nor the config describe one."
+    if speculation.model:
+        try:
+            location = locate(speculation.model)
+            config = Config(read_config(location), location.name)
+            return read_draft(config, model, speculation.method), []
+        except MoememError as error:
+            if speculation.method == "draft_model":  # it may be of any size
+                raise
+            reason = f"The draft's config could not be read. {error}"
+    draft = assumed_draft(model, speculation.method)
+    shape = f"a usual draft of {len(draft.layers)} dense layer{'s' * (len(draft.layers) > 1)}"
+    return draft, [f"The budget assumes {shape}, with a wide range. {reason}"]

@@ -1,0 +1,58 @@
+"""Buffers that a worker keeps for as long as it runs."""
+
+from moemem.budget.activations import context_chunk, expert_workspace, indexers
+from moemem.budget.pages import packs_sparse_latents
+from moemem.budget.sampler import sampler_tables
+from moemem.budget.worker import Worker
+from moemem.engine.defaults import variable
+from moemem.model.blocks.attention import Attention
+from moemem.model.blocks.latent import LatentAttention
+from moemem.units import MIB
+from moemem.weights.tensors import total_bytes
+
+
+def shared_workspace(worker: Worker) -> int:
+    """One buffer grows to the largest request of any layer (v1/worker/workspace.py)."""
+    settings, factor = worker.settings, worker.rules["indexer_workspace_factor"]
+    requests = [
+        expert_workspace(worker, shard, settings.batch_tokens).lasting_bytes
+        for shard in worker.shards
+    ]
+    requests += [factor * settings.length * (indexer.head_dim + 4) for indexer in indexers(worker)]
+    if packs_sparse_latents(worker.deployment, settings):
+        sparse = (block for block in worker.blocks(LatentAttention) if block.sparse)
+        requests += [5 * settings.length * 2 * (block.kv_rank + block.rope_dim) for block in sparse]
+    microbatches = 2 if worker.deployment.options.enable_dbo else 1
+    return int(microbatches * max(requests, default=0))
+
+
+def runner_buffers(worker: Worker) -> int:
+    """A batch of hidden states for each that is handed on, and the sampler's tables."""
+    settings = worker.settings
+    embeds = worker.vision is not None or not settings.v2_runner
+    handed_on = (
+        embeds + 2 * (worker.rank.pp > 0) * worker.model.residual_streams + 2 * worker.drafts
+    )
+    return handed_on * settings.batch_tokens * worker.hidden_bytes + sampler_tables(worker)
+
+
+def attention_workspace(worker: Worker) -> int:
+    """Made with the attention metadata, which the profile run does not build."""
+    widths = [block.kv_rank + block.rope_dim for block in worker.blocks(LatentAttention)]
+    gathered = context_chunk(worker) * max(widths, default=0) * worker.element_bytes
+    name = "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE"
+    return gathered + _uses_flashinfer(worker) * variable(worker.deployment, name, 394 * MIB)
+
+
+def expert_transfer_buffer(worker: Worker) -> int:
+    """EPLB moves experts through a buffer as large as one layer's (distributed/eplb/)."""
+    layers = [total_bytes(shard.loaded) for shard in worker.shards]
+    return max(layers, default=0) if worker.deployment.options.enable_eplb else 0
+
+
+def _uses_flashinfer(worker: Worker) -> bool:
+    if asked := worker.deployment.options.attention_backend:
+        return asked.startswith("flashinfer")
+    # Only on Hopper does FlashAttention read a quantized cache.
+    quantized = worker.settings.kv_dtype != worker.settings.dtype and any(worker.blocks(Attention))
+    return worker.generation == 10 or (quantized and worker.generation != 9)

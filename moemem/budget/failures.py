@@ -1,0 +1,158 @@
+"""Every way that a start can run short of memory, and the verdict that follows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from moemem.budget.ledger import Ledger
+from moemem.budget.start import Start
+from moemem.budget.terms import NOTHING, Amount, exactly
+from moemem.units import human_bytes
+
+Verdict = Literal["fits", "tight", "does_not_fit", "refused"]
+Cause = Literal[
+    "layout",
+    "free_memory",
+    "loading",
+    "no_kv_room",
+    "request_too_long",
+    "state_blocks",
+    "warm_up",
+    "concurrency",
+]
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    shortfall: Amount
+    message: str
+
+    @property
+    def certain(self) -> bool:
+        return self.shortfall.low >= 0
+
+
+def verdict_of(failures: Sequence[Failure]) -> Verdict:
+    if any(failure.certain for failure in failures):
+        return "does_not_fit"
+    return "tight" if failures else "fits"
+
+
+def find_failures(start: Start, concurrency: int) -> list[Failure]:
+    """Those that the ranges allow, in the order that vLLM would meet them, to the first certain."""
+    found: list[Failure] = []
+    for check in (_free_memory, _loading, _room, _request, _state_blocks, _warm_up):
+        failures = (failure for ledger in start.ledgers for failure in check(start, ledger))
+        if worst := max(failures, key=lambda failure: failure.shortfall.high, default=None):
+            found.append(worst)
+            if worst.certain:
+                return found
+    return found + list(_concurrency(start, concurrency))
+
+
+def _free_memory(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    shortfall = exactly(ledger.requested) - ledger.free_at_start
+    if shortfall.high > 0 and start.settings.sizing != "after_warm_up":
+        yield Failure(
+            "free_memory",
+            shortfall,
+            f"A utilization of {start.settings.utilization} asks for "
+            f"{human_bytes(ledger.requested)}, and about {_size(ledger.free_at_start)} is free "
+            "once CUDA has started.",
+        )
+
+
+def _loading(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    shortfall = ledger.load_peak - ledger.free_at_start
+    if shortfall.high > 0:
+        weights = ledger.amount("weights")
+        peak = f" and {_size(ledger.load_peak)} while loading"
+        yield Failure(
+            "loading",
+            shortfall,
+            f"The weights alone take {_size(weights)} on each GPU"
+            f"{peak if ledger.load_peak.bytes > weights.bytes else ''}, and about "
+            f"{_size(ledger.free_at_start)} is free. No KV setting can help.",
+        )
+
+
+def _room(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    if ledger.room.low <= 0 and not start.deployment.options.kv_cache_memory_bytes:
+        yield Failure(
+            "no_kv_room",
+            -ledger.room,
+            f"The weights take {_size(ledger.amount('weights'))} of the {_size(ledger.limit)} that "
+            f"vLLM may use, which leaves {_size(ledger.room)} for KV.{_batch_share(start, ledger)}",
+        )
+
+
+def _request(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    length = 1 if start.settings.shrinks_length else start.length
+    needed, room = start.needed_bytes(ledger, length), start.checked_room(ledger)
+    if needed > room.low:
+        longest = start.longest_context
+        yield Failure(
+            "request_too_long",
+            exactly(needed) - room,
+            f"One request of {length:,} tokens needs {human_bytes(needed)} of KV on one GPU, which "
+            f"has {_size(room)}: enough for {longest:,} tokens."
+            f"{_batch_share(start, ledger, needed - room.bytes)}",
+        )
+
+
+def _state_blocks(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    settings = start.settings
+    checked = start.deployment.release.rules("budget")["needs_state_block_per_sequence"]
+    if checked and start.pool.recurrent and "FULL" in settings.graph_mode:
+        block = start.block_bytes(ledger)
+        shortfall = exactly(settings.sequences * block) - start.kv(ledger)
+        if shortfall.high > 0:
+            yield Failure(
+                "state_blocks",
+                shortfall,
+                f"CUDA graphs need a state block for each of {settings.sequences:,} sequences, and "
+                f"there is room for about {start.blocks:,}.",
+            )
+
+
+def _warm_up(start: Start, ledger: Ledger) -> Iterator[Failure]:
+    spare = ledger.spare_beside(start.fixed_kv_bytes(ledger))
+    if spare.low < 0:
+        yield Failure(
+            "warm_up",
+            -spare,
+            "Too little is left outside vLLM's budget: once KV is allocated, CUDA graphs and the "
+            f"sampler's warm-up leave {human_bytes(spare.low)} to {human_bytes(spare.high)} free.",
+        )
+
+
+def _concurrency(start: Start, concurrency: int) -> Iterator[Failure]:
+    if concurrency == 1:
+        return
+    ledger, replicas = start.tightest, start.deployment.layout.dp
+    requests = -(-concurrency // replicas)
+    needed = start.needed_bytes(ledger, start.length, requests)
+    shortfall = exactly(needed) - start.kv(ledger)
+    wanted = f"{concurrency:,} requests of {start.length:,} tokens"
+    if shortfall.high > 0:
+        has = f"{human_bytes(needed)} of KV on each GPU, which has {_size(start.kv(ledger))}"
+        yield Failure("concurrency", shortfall, f"{wanted} need {has}.")
+    if requests > start.settings.sequences:
+        at_once = start.settings.sequences * replicas
+        message = f"{wanted} cannot run at once: --max-num-seqs allows {at_once:,}."
+        yield Failure("concurrency", NOTHING, message)
+
+
+def _batch_share(start: Start, ledger: Ledger, shortfall: int | None = None) -> str:
+    """Names the batch where it is large enough to be the cause."""
+    batch = ledger.amount("moe_workspace") + ledger.amount("activations")
+    if batch.bytes <= (-ledger.room.bytes if shortfall is None else shortfall):
+        return ""
+    settings = start.settings
+    return (
+        f" A batch of {settings.batch_tokens:,} tokens and {settings.sequences:,} sequences takes "
+        f"{_size(batch)} in activations and workspace."
+    )
+
+
+def _size(amount: Amount) -> str:
+    return human_bytes(amount.bytes)

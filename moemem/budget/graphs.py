@@ -1,0 +1,63 @@
+"""CUDA graphs: how many vLLM captures (config/vllm.py), and the memory that they keep."""
+
+from moemem.budget.activations import forward_peak
+from moemem.budget.terms import NOTHING, Amount
+from moemem.budget.worker import Worker
+from moemem.engine.defaults import variable
+from moemem.model.blocks.attention import Attention
+from moemem.model.blocks.latent import LatentAttention
+
+_FLASH_ATTENTION_SPLITS = 32  # attention_config.flash_attn_max_num_splits_for_cuda_graph
+
+
+def graph_memory(worker: Worker) -> Amount:
+    """The driver's record of each graph, and one pool that holds the largest batch's tensors."""
+    settings, mode = worker.settings, worker.settings.graph_mode
+    sizes = _capture_sizes(worker)
+    if mode == "NONE" or not sizes:
+        return NOTHING
+    decode_tokens = settings.sequences * (1 + settings.draft_tokens)
+    piecewise = sizes if "PIECEWISE" in mode else []
+    full = [size for size in sizes if mode == "FULL" or ("FULL" in mode and size <= decode_tokens)]
+    records = worker.fitted["graph_layer_bytes"].times(len(worker.layers) * len(piecewise + full))
+    largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full, 0)
+    return records + forward_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
+
+
+def estimates_graphs(worker: Worker) -> bool:
+    """Whether the profile run charges graphs to the budget, by a few trial captures."""
+    rules = worker.rules
+    able = rules["v2_estimates_graphs" if worker.settings.v2_runner else "can_estimate_graphs"]
+    switch = "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"
+    return bool(able and variable(worker.deployment, switch, rules["estimates_graphs"]))
+
+
+def _capture_sizes(worker: Worker) -> list[int]:
+    settings, compilation = worker.settings, worker.deployment.options.compilation
+    largest = compilation.max_capture_size
+    if largest is None and worker.model.architecture in worker.rules["wide_graph_architectures"]:
+        largest = 1024
+    if largest is None:
+        ceiling = worker.rules["largest_graph_sm100"] if worker.generation == 10 else 512
+        largest = min(2 * settings.sequences * (1 + settings.draft_tokens), ceiling)
+    largest = min(largest, settings.batch_tokens)
+    grid = (1, 2, 4, *range(8, 256, 8), *range(256, largest + 1, 16))
+    if compilation.capture_sizes is None:
+        return [size for size in grid if size <= largest]
+    return [size for size in set(compilation.capture_sizes) if size <= settings.batch_tokens]
+
+
+def _prefill_graph_tokens(worker: Worker) -> int:
+    compilation = worker.deployment.options.compilation
+    if worker.generation != 10 or compilation.capture_sizes or compilation.max_capture_size:
+        return 0
+    return int(min(worker.rules["largest_prefill_graph_sm100"], worker.settings.batch_tokens))
+
+
+def _split_outputs(worker: Worker, tokens: int) -> int:
+    """In a full graph, FlashAttention 3 keeps a float32 partial output for each split."""
+    if worker.generation != 9 or worker.deployment.options.attention_backend == "flashinfer":
+        return 0
+    widths = [block.heads * block.value_dim for block in worker.blocks(Attention)]
+    widths += [block.heads * block.kv_rank for block in worker.blocks(LatentAttention)]
+    return _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4

@@ -1,0 +1,154 @@
+"""What to change when a deployment does not fit. Each remedy passes the same calculation."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from moemem.budget.search import offers_fp8_kv, simplest, smallest, start_if_fits
+from moemem.budget.start import Start
+from moemem.budget.worker import Workload
+from moemem.engine.architectures import length_limits
+from moemem.engine.deployment import Deployment
+from moemem.engine.versions import NEWEST, Release, Version
+from moemem.units import ceil_div
+
+# Keys are fields of ServeOptions, which are named as vLLM's flags are.
+Changes = dict[str, Any]
+# An option's values run from the least sacrifice to the most: if one fits, so do those after it.
+Levers = dict[str, Sequence[Any]]
+
+_PHRASES = {
+    "gpu_memory_utilization": "use {} of each GPU",
+    "max_num_batched_tokens": "batch {:,} tokens",
+    "max_num_seqs": "run {:,} sequences at once",
+    "enforce_eager": "capture no CUDA graphs",
+    "max_model_len": "serve a context of {:,} tokens",
+    "kv_cache_dtype": "cache KV in FP8",
+    "language_model_only": "leave the vision encoder out",
+    "quantization": "quantize the weights to FP8 while loading",
+}
+
+
+class Remedy(NamedTuple):
+    summary: str
+    flags: list[str]  # vLLM's own; `start` holds any other release
+    start: Start
+
+
+def find_remedies(
+    workload: Workload, deployment: Deployment, start: Start | None, fixed_in: Version | None
+) -> list[Remedy]:
+    """Ranked by what they cost: speed, then a release or layout, what is served, and last GPUs.
+
+    `start` is None where vLLM refuses the flags; `fixed_in` mends a fault that wastes memory.
+    """
+    search = _Search(workload, deployment)
+    speed = _speed_levers(workload, start) if start else {}
+    service = _service_levers(workload, deployment, start)
+    shares = _other_shares(start.settings.utilization) if start else []
+    mended = [search.release(fixed_in)] if fixed_in else []
+    tuned = [search.nearest_share(shares), *search.each(speed)]
+    moved = [None if any(mended) else search.release(NEWEST), search.same_gpus()]
+    reduced = search.each(service)
+    if not any(tuned):
+        tuned = [search.together(speed, shares)]
+    if not any(tuned + reduced):
+        reduced = [search.together(speed | service, shares)]
+    return list(filter(None, [*mended, *tuned, *moved, *reduced, search.more_gpus()]))
+
+
+def _other_shares(utilization: float) -> list[float]:
+    """Higher ones give room for KV, and lower ones room for warm-up."""
+    now = round(utilization * 100)
+    return [percent / 100 for percent in (*range(now + 1, 99), *range(now - 1, now * 7 // 8, -1))]
+
+
+def _speed_levers(workload: Workload, start: Start) -> Levers:
+    settings = start.settings
+    least_batch = max(1024, start.deployment.options.max_num_seqs or 0)
+    batches = [2**n for n in range(20, 0, -1) if least_batch <= 2**n < settings.batch_tokens]
+    wanted = ceil_div(workload.concurrency, start.deployment.layout.dp)
+    fewer = range(settings.sequences - 1, max(wanted, 8) - 1, -1)
+    return {
+        "max_num_batched_tokens": batches,
+        "max_num_seqs": [wanted] if wanted > settings.sequences else fewer,
+        "enforce_eager": [] if settings.graph_mode == "NONE" else [True],
+    }
+
+
+def _service_levers(workload: Workload, deployment: Deployment, start: Start | None) -> Levers:
+    model, options = workload.model, deployment.options
+    longest = start.settings.length - 1 if start else length_limits(model, deployment.release)[1]
+    return {
+        "max_model_len": range((longest or 0) // 1024 * 1024, 0, -1024),
+        "kv_cache_dtype": ["fp8"] if offers_fp8_kv(workload, deployment) else [],
+        "language_model_only": [True] if model.vision and not options.language_model_only else [],
+        "quantization": [] if model.quantization or options.quantization else ["fp8"],
+    }
+
+
+@dataclass(frozen=True)
+class _Search:
+    workload: Workload
+    deployment: Deployment
+
+    def each(self, levers: Levers) -> list[Remedy | None]:
+        return [self._remedy(self._least({}, option, values)) for option, values in levers.items()]
+
+    def nearest_share(self, shares: list[float]) -> Remedy | None:
+        remedies = (self._remedy({"gpu_memory_utilization": share}) for share in shares)
+        return next(filter(None, remedies), None)
+
+    def together(self, levers: Levers, shares: list[float]) -> Remedy | None:
+        """Pull every lever to its end, then let each back as far as it goes, costliest first."""
+        ends = {option: values[-1] for option, values in levers.items() if values}
+        bases: list[Changes] = [{}, *({"gpu_memory_utilization": share} for share in shares[:4])]
+        changes = next((base | ends for base in reversed(bases) if self._fits(base | ends)), None)
+        if not changes:
+            return None
+        for option in reversed(ends):
+            others = {name: value for name, value in changes.items() if name != option}
+            least = others if self._fits(others) else self._least(others, option, levers[option])
+            changes = least or changes
+        return self._remedy(changes)
+
+    def release(self, version: Version) -> Remedy | None:
+        if version <= self.deployment.release.version:
+            return None
+        start = start_if_fits(self.workload, replace(self.deployment, release=Release(version)))
+        return start and Remedy(f"Use vLLM {version}", [], start)
+
+    def same_gpus(self) -> Remedy | None:
+        start = simplest(self.workload, self.deployment, self.deployment.layout.gpus)
+        return start and _with_layout("Lay the same GPUs out", start)
+
+    def more_gpus(self) -> Remedy | None:
+        start = smallest(self.workload, self.deployment, fewest=self.deployment.layout.gpus + 1)
+        return start and _with_layout(f"Use {start.deployment.layout.gpus} GPUs", start)
+
+    def _least(self, base: Changes, option: str, values: Sequence[Any]) -> Changes | None:
+        def fits(value: Any) -> bool:
+            return bool(self._fits(base | {option: value}))
+
+        if not (values and fits(values[-1])):
+            return None
+        return base | {option: values[bisect_left(values, True, key=fits)]}
+
+    def _fits(self, changes: Changes) -> Start | None:
+        return start_if_fits(self.workload, self.deployment.with_options(**changes))
+
+    def _remedy(self, changes: Changes | None) -> Remedy | None:
+        if not (changes and (start := self._fits(changes))):
+            return None
+        changes = {option: changes[option] for option in _PHRASES if option in changes}
+        summary = ", ".join(_PHRASES[option].format(value) for option, value in changes.items())
+        flags = []
+        for option, value in changes.items():
+            flags += [f"--{option.replace('_', '-')}", *([] if value is True else [str(value)])]
+        return Remedy(summary[0].upper() + summary[1:], flags, start)
+
+
+def _with_layout(action: str, start: Start) -> Remedy:
+    layout = start.deployment.layout
+    return Remedy(f"{action} as {layout}", layout.flags(), start)

@@ -1,0 +1,108 @@
+"""What one of vLLM's workers holds and runs: the input of every formula in this package."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from moemem.budget.drafts import Draft
+from moemem.budget.fitted import Constants, fitted_constants
+from moemem.engine.defaults import BATCHED_ALL_TO_ALL, Settings, variable
+from moemem.engine.deployment import Deployment
+from moemem.engine.layout import Rank
+from moemem.model.blocks.base import Block, Layer
+from moemem.model.blocks.vision import Vision
+from moemem.model.description import BlockT, Model
+from moemem.weights.experts import ExpertShard
+from moemem.weights.rank import RankWeights, rank_weights
+from moemem.weights.tensors import ITEM_BYTES
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Model
+    draft: Draft | None = None
+    concurrency: int = 1  # full-length requests that must run at once
+    fitted: Constants = field(default_factory=fitted_constants)
+
+
+@dataclass(frozen=True)
+class Worker:
+    model: Model
+    deployment: Deployment
+    settings: Settings
+    weights: RankWeights
+    draft: Draft | None
+    fitted: Constants
+
+    @property
+    def rank(self) -> Rank:
+        return self.weights.rank
+
+    @property
+    def tp(self) -> int:
+        return self.deployment.layout.tp
+
+    @property
+    def generation(self) -> int:
+        """9 for Hopper, 10 for data-centre Blackwell."""
+        return self.deployment.gpu.capability // 10
+
+    @cached_property
+    def rules(self) -> dict[str, Any]:
+        return self.deployment.release.rules("budget")
+
+    @property
+    def is_last(self) -> bool:
+        return self.rank.pp == self.deployment.layout.pp - 1
+
+    @property
+    def vision(self) -> Vision | None:
+        return self.model.vision if self.weights.has_vision and self.rank.pp == 0 else None
+
+    @property
+    def drafts(self) -> bool:
+        """Whether a second network runs here after the model."""
+        return bool(self.draft or self.weights.draft_layers)
+
+    @property
+    def element_bytes(self) -> int:
+        return ITEM_BYTES[self.settings.dtype]
+
+    @property
+    def hidden_bytes(self) -> int:
+        return self.model.hidden_size * self.element_bytes
+
+    @property
+    def dispatched_tokens(self) -> int:
+        """The most that this rank sends to the experts at once."""
+        tokens = self.settings.batch_tokens
+        if self.settings.all_to_all not in BATCHED_ALL_TO_ALL or not self.rules["all_to_all_chunk"]:
+            return tokens
+        return variable(self.deployment, "VLLM_MOE_DP_CHUNK_SIZE", self.rules["all_to_all_chunk"])
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        own = self.model.layers[self.weights.layers.start : self.weights.layers.stop]
+        predicted = self.model.draft_layers[: self.weights.draft_layers]
+        return own + predicted + (self.draft.layers if self.draft else ())
+
+    @cached_property
+    def shards(self) -> list[ExpertShard]:
+        return [shard for _, shard in self.weights.moe_parts]
+
+    @cached_property
+    def distinct_blocks(self) -> tuple[Block, ...]:
+        # Hashing a block is slow, and a family builds each once.
+        return tuple({id(block): block for layer in self.layers for block in layer}.values())
+
+    def blocks(self, kind: type[BlockT]) -> Iterator[BlockT]:
+        return (block for block in self.distinct_blocks if isinstance(block, kind))
+
+
+def make_worker(
+    workload: Workload, deployment: Deployment, settings: Settings, rank: Rank
+) -> Worker:
+    weights = rank_weights(workload.model, deployment, rank)
+    draft = workload.draft if rank.pp == deployment.layout.pp - 1 else None
+    return Worker(workload.model, deployment, settings, weights, draft, workload.fitted)

@@ -1,0 +1,34 @@
+"""`moemem fit`."""
+
+from typing import Any
+
+import click
+
+from moemem.api.fit import fit
+from moemem.cli.output import finish, json_option
+from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options, rank_option
+from moemem.report.fit import render
+
+concurrency_option = click.option(
+    "--concurrency",
+    type=int,
+    default=1,
+    metavar="N",
+    help="Require room for this many full-length requests at once.",
+)
+
+
+@click.command(cls=ServeCommand)
+@click.argument("model")
+@gpu_options("this machine's card")
+@engine_version_option
+@concurrency_option
+@rank_option
+@json_option
+def command(as_json: bool, **request: Any) -> None:
+    """Say whether a vLLM command starts, what it holds, and what to change.
+
+    MODEL is a Hub id or URL, a folder, a config.json or a spec file. Or paste the whole command:
+    moemem fit --gpu H200 -- vllm serve MODEL ...
+    """
+    finish(fit(**request), render, as_json=as_json)
