@@ -47,7 +47,9 @@ def _fp8(config: Config) -> Quantization:
     static = config.text("activation_scheme", default="dynamic") == "static"
     linear = experts = fp8("fp8", block, static=static)
     stored_as = config.text("store_dtype", "expert_dtype", default="")
-    if stored_as == "fp4":
+    if stored_as == "fp4" and block == (32, 32):  # each row then gets its own copy of the scales
+        linear = microscaled(8, "fp8")
+    elif stored_as == "fp4":
         linear = linear._replace(scale_dtype="float8_e8m0fnu")
     if config.text("moe_quant_algo", default="").upper() == "NVFP4":
         experts = nvfp4("modelopt")

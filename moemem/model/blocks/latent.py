@@ -96,10 +96,14 @@ class CompressedAttention(Block):
         yield Linear("wq_b", _ROLE, self.query_rank, (heads.of(self.head_dim),))
         yield Linear("wo_a", _ROLE, group_inputs, (groups,))
         yield Linear("wo_b", _ROLE, groups, (hidden,))
+        if self.indexer:
+            yield from self.indexer.query_modules(hidden, self.query_rank)
+        yield from self._cache_writers(hidden)
+
+    def _cache_writers(self, hidden: int) -> Iterator[Module]:
         if self.ratio:
             yield from self._compressor("compressor", hidden, self.head_dim)
         if self.indexer:
-            yield from self.indexer.query_modules(hidden, self.query_rank)
             yield from self._compressor("indexer.compressor", hidden, self.indexer.head_dim)
 
     def _compressor(self, name: str, hidden: int, width: int) -> Iterator[Module]:
@@ -109,3 +113,21 @@ class CompressedAttention(Block):
         yield Parameter(f"{name}.ape", _ROLE, (self.ratio, span), "float32")
         yield Linear(f"{name}.fused_wkv_wgate", _ROLE, hidden, outputs, quantizable=False)
         yield from norm(f"{name}.norm", width)
+
+
+@dataclass(frozen=True)
+class SharedCompressedAttention(CompressedAttention):
+    """A few layers write the compressed cache and its index keys, and those after them read it."""
+
+    writes_cache: bool = False
+
+    def _cache_writers(self, hidden: int) -> Iterator[Module]:
+        if not self.writes_cache:
+            return
+        outputs = (self.head_dim,) * (2 if self.ratio > 1 else 1)  # pooling needs a gate
+        yield Linear("compressor.fused_wkv_wgate", _ROLE, hidden, outputs, quantizable=False)
+        yield from norm("compressor.norm", self.head_dim)
+        if self.indexer:
+            width = self.indexer.head_dim
+            yield Linear("indexer.wk", _ROLE, self.head_dim, (width,), quantizable=False)
+            yield from norm("indexer.k_norm", width)

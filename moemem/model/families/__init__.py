@@ -16,6 +16,7 @@ FAMILIES = {
     "DeepseekV2ForCausalLM": "deepseek:deepseek",
     "DeepseekV32ForCausalLM": "deepseek:deepseek_v32",
     "DeepseekV3ForCausalLM": "deepseek:deepseek",
+    "DeepseekV41ForCausalLM": "deepseek_v41:deepseek_v41",
     "DeepseekV4ForCausalLM": "deepseek_v4:deepseek_v4",
     "DeepseekVLV2ForCausalLM": "deepseek_vl:deepseek_vl2",
     "Ernie4_5_MoeForCausalLM": "ernie:ernie_moe",
