@@ -1,11 +1,13 @@
 """The CUDA device, and what torch's allocator says that it holds."""
 
 import gc
+import importlib.metadata
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+from moemem.engine.gpus import Gpu
 from moemem.errors import UnsupportedError
 from moemem.units import human_bytes
 
@@ -33,6 +35,14 @@ def is_installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
 
+def installed_version(package: str) -> str:
+    """Read without importing the package, which may take seconds and touch the GPU."""
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        raise UnsupportedError(f"This needs {package}: pip install {package}") from None
+
+
 def require_extra() -> None:
     if missing := [name for name in ("torch", "transformers") if not is_installed(name)]:
         raise UnsupportedError(
@@ -51,6 +61,13 @@ def cuda_device() -> "torch.device":
             "Without --gpu, the layers are compared on the meta device."
         )
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def gpu_of(device: "torch.device") -> Gpu:
+    import torch
+
+    card = torch.cuda.get_device_properties(device)
+    return Gpu(card.name, 10 * card.major + card.minor, card.total_memory)
 
 
 def release_unused() -> None:

@@ -1,7 +1,7 @@
 """Allocate a back end's MoE layers, and read what each tensor takes."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Protocol
@@ -35,9 +35,16 @@ class ExpertsLayer(Protocol):
         """Its meta tensors. Online quantization replaces these 16-bit ones with FP8."""
 
     @property
+    def left_out(self) -> Mapping[str, str]:
+        """Tensors that it stores otherwise than vLLM, each with the reason."""
+
+    @property
     def quantizes_online(self) -> bool: ...
 
     def allocate(self, device: torch.device) -> Tensors: ...
+
+
+Progress = Callable[[Sequence[ExpertsLayer]], Iterable[ExpertsLayer]]
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def signature(layer: ExpertsLayer) -> object:
 def measure_layers(
     layers: Sequence[ExpertsLayer],
     device: torch.device,
-    progress: Callable[[Sequence[ExpertsLayer]], Iterable[ExpertsLayer]] = iter,
+    progress: Progress = iter,
 ) -> Measurement:
     """Hold all these layers at once, read the allocator, and free them."""
     on_gpu = device.type == "cuda"

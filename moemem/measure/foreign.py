@@ -48,3 +48,14 @@ def config_folder(config: Mapping[str, Any]) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="moemem-") as folder:
         Path(folder, "config.json").write_text(json.dumps(without_remote_code(config)))
         yield folder
+
+
+def read_unknown_config_plainly(folder: str) -> None:
+    """Where a config's class exists only as remote code, let vLLM take its keys as they stand."""
+    import transformers
+    from vllm.transformers_utils.config import _CONFIG_REGISTRY
+
+    kind = json.loads(Path(folder, "config.json").read_text()).get("model_type")
+    if kind and kind not in _CONFIG_REGISTRY and kind not in transformers.CONFIG_MAPPING:
+        plain = type("PlainConfig", (transformers.PreTrainedConfig,), {"model_type": kind})
+        transformers.AutoConfig.register(kind, plain)

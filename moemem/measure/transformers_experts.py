@@ -26,6 +26,7 @@ class TransformersLayer:
     index: int
     method: str
     placeholders: Tensors
+    left_out: Mapping[str, str]
     quantizes_online: bool = False
 
     def allocate(self, device: torch.device) -> Tensors:
@@ -36,9 +37,12 @@ def transformers_layers(
     config: Mapping[str, Any], options: ServeOptions
 ) -> list[TransformersLayer]:
     """The MoE layers of the whole model, each with all its experts at full width."""
-    if options.layout.tp * options.layout.dp > 1 or options.num_redundant_experts:
+    if options.layout.gpus > 1 or options.num_redundant_experts:
         raise CannotMeasure(f"it does not lay out experts as vLLM does for {options.layout}")
-    settings = _fp8_settings(config.get("quantization_config"), options.quantization)
+    checkpoint = config.get("quantization_config")
+    if config.get("expert_dtype", "fp8") != "fp8":
+        raise CannotMeasure(f"it does not store {config['expert_dtype']} experts as vLLM does")
+    settings = _fp8_settings(checkpoint, options.quantization)
     with foreign_code("it cannot build this model with FP8 experts"):
         from transformers.integrations.finegrained_fp8 import FP8Experts, replace_with_fp8_linear
 
@@ -55,14 +59,26 @@ def transformers_layers(
     ):
         raise CannotMeasure("its FP8 experts do not take the shape that its own model gives them")
     return [
-        TransformersLayer(
-            layer_index(name),
-            FP8Experts.__name__,
-            {_VLLM_NAMES.get(key, key): t for key, t in module.named_parameters(recurse=False)},
-        )
+        _layer(name, module, online=not checkpoint)
         for name, module in model.named_modules()
         if isinstance(module, FP8Experts)
     ]
+
+
+def _layer(name: str, experts: Any, *, online: bool) -> TransformersLayer:
+    left_out = {}
+    if experts.has_gate and experts.block_size is None and online:
+        left_out["w13_weight_scale"] = "it scales gate and up apart, and vLLM's online FP8 does not"
+    elif (
+        experts.has_gate and experts.block_size and experts.intermediate_dim % experts.block_size[0]
+    ):
+        left_out["w13_weight_scale"] = "it lets a block span gate and up, and vLLM does not"
+    tensors = {
+        vllm_name: tensor
+        for key, tensor in experts.named_parameters(recurse=False)
+        if (vllm_name := _VLLM_NAMES.get(key, key)) not in left_out
+    }
+    return TransformersLayer(layer_index(name), "FP8Experts", tensors, left_out)
 
 
 def _fp8_settings(checkpoint: Mapping[str, Any] | None, online: str | None) -> Any:

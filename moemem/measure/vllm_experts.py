@@ -1,7 +1,8 @@
 """vLLM's own MoE layers, taken from a rank's model and put on a device."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ class VllmLayer:
     block: Any  # the model's own MoE block, with its router and shared experts
     module: Any  # what the block calls, with `hidden_states` and `router_logits`
     experts: Any  # what owns w13 and w2: `module` itself in early releases, later a child of it
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def placeholders(self) -> Tensors:

@@ -14,7 +14,7 @@ from moemem.engine.layout import Layout, Rank
 from moemem.engine.options import ServeOptions
 from moemem.errors import UnsupportedError
 from moemem.measure.device import release_unused
-from moemem.measure.foreign import config_folder, foreign_code
+from moemem.measure.foreign import config_folder, foreign_code, read_unknown_config_plainly
 
 _QUIET = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
 
@@ -34,13 +34,6 @@ class VllmRank:
         return manager
 
 
-def vllm_version() -> str:
-    with mock.patch.dict(os.environ, _QUIET | os.environ), foreign_code("vLLM cannot be imported"):
-        import vllm
-
-    return str(vllm.__version__)
-
-
 @contextmanager
 def vllm_rank(
     config: Mapping[str, Any], options: ServeOptions, rank: Rank, device: torch.device
@@ -54,14 +47,14 @@ def vllm_rank(
     with ExitStack() as stack:
         stack.callback(release_unused)
         stack.enter_context(mock.patch.dict(os.environ, _QUIET | os.environ | options.environment))
-        with foreign_code(f"vLLM {vllm_version()} cannot build this model here"):
+        with foreign_code("vLLM cannot build this model here"):
             from vllm.config import set_current_vllm_config
             from vllm.model_executor.model_loader.utils import initialize_model
             from vllm.utils.torch_utils import set_default_torch_dtype
             from vllm.v1.worker.workspace import init_workspace_manager, reset_workspace_manager
 
             folder = stack.enter_context(config_folder(config))
-            read_unknown_config_plainly(config)
+            read_unknown_config_plainly(folder)
             engine_config = _engine_config(folder, options, rank)
             stack.enter_context(set_current_vllm_config(engine_config))
             stack.enter_context(_lone_rank(options.layout, rank, device))
@@ -74,17 +67,6 @@ def vllm_rank(
             init_workspace_manager(device)
         stack.callback(engine_config.compilation_config.static_forward_context.clear)
         yield VllmRank(model, engine_config, device)
-
-
-def read_unknown_config_plainly(config: Mapping[str, Any]) -> None:
-    """Where a config's class exists only as remote code, let its keys stand as they are."""
-    import transformers
-    from vllm.transformers_utils.config import _CONFIG_REGISTRY
-
-    kind = config.get("model_type")
-    if kind and kind not in _CONFIG_REGISTRY and kind not in transformers.CONFIG_MAPPING:
-        plain = type("PlainConfig", (transformers.PreTrainedConfig,), {"model_type": kind})
-        transformers.AutoConfig.register(kind, plain)
 
 
 def _engine_config(folder: str, options: ServeOptions, rank: Rank) -> Any:
