@@ -1,0 +1,46 @@
+"""What `audit` returns."""
+
+from typing import Literal
+
+from moemem.api.fit_results import FitResult, Range
+from moemem.api.results import Record, Result
+
+
+class Measured(Record):
+    """As the log gives them, to a hundredth of a GiB. None where it does not."""
+
+    weights_bytes: int | None
+    kv_cache_bytes: int | None
+    kv_cache_tokens: int | None
+    total_bytes: int | None
+
+
+class Comparison(Record):
+    name: str
+    label: str
+    logged_bytes: int
+    predicted: Range | None
+    within_range: bool | None
+
+
+class LoggedFailure(Record):
+    cause: str  # one of `fit`'s causes, "profiling" or "other"
+    explanation: str
+    message: str  # vLLM's own
+
+
+class AuditResult(Result):
+    outcome: Literal["started", "failed", "unfinished"]
+    failure: LoggedFailure | None
+    model: str | None
+    engine_version: str | None
+    flags: tuple[str, ...]  # those of the log that touch memory
+    measured: Measured
+    terms: tuple[Comparison, ...]
+    prediction: FitResult | None
+    matches: bool | None  # None without a prediction
+    differences: tuple[str, ...]  # of "weights", "KV cache" and "outcome"
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.outcome == "failed" or self.matches is False)

@@ -1,0 +1,154 @@
+"""`check`: run `fit` on every deployment of some files, and answer with the worst verdict."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from moemem.api.check_results import EXIT_STATUS, CheckedDeployment, CheckResult, Outcome
+from moemem.api.deployment import UNPINNED, make_deployment
+from moemem.api.fit import fit_source
+from moemem.api.launch import Request, request_from_launch
+from moemem.api.upgrade import changes, lost_flags
+from moemem.engine.deployment import Deployment
+from moemem.engine.gpus import find_gpu
+from moemem.engine.manifests.compose import compose_entries, parse_variables
+from moemem.engine.manifests.entry import Entry
+from moemem.engine.manifests.kubernetes import kubernetes_entries
+from moemem.engine.manifests.listing import listed_entries
+from moemem.engine.versions import Version, find_release
+from moemem.errors import InputError, MoememError
+from moemem.redact import redact
+from moemem.sources.files import read_text
+from moemem.sources.load import load_model
+from moemem.sources.yaml_files import MAX_YAML_BYTES, read_yaml
+
+
+def check(
+    *files: str | Path, gpu: str | None = None, engine_version: str | None = None
+) -> CheckResult:
+    """Check our own lists, Kubernetes manifests and Compose files.
+
+    `gpu` serves where a file names none. With `engine_version`, each deployment is judged on that
+    version and set beside the version that its file names.
+    """
+    if gpu:
+        find_gpu(gpu)
+    if engine_version:
+        _version(engine_version)
+    checked, warnings = [], []
+    for path in map(Path, files):
+        for entry in _entries(path):
+            deployment, notes = _check_entry(entry, path, gpu, engine_version)
+            checked += [deployment] if deployment else []
+            warnings += [f"{entry.name}: {note}" for note in notes]
+    if not checked:
+        raise InputError(f"No vLLM deployment was found in {', '.join(map(str, files))}.")
+    worst = max((deployment.verdict for deployment in checked), key=list(EXIT_STATUS).index)
+    return CheckResult(verdict=worst, deployments=tuple(checked), warnings=tuple(warnings))
+
+
+def _entries(path: Path) -> list[Entry]:
+    def read_variables(name: str) -> dict[str, str] | None:
+        file = path.parent / name
+        return parse_variables(read_text(file, MAX_YAML_BYTES)) if os.path.isfile(file) else None
+
+    def entries() -> Iterator[Entry]:
+        resources = []
+        for document in documents:
+            match document:
+                case {"deployments": _}:
+                    yield from listed_entries(document)
+                case {"services": _}:
+                    yield from compose_entries(document, os.environ, read_variables)
+                case {"kind": _}:
+                    resources.append(document)
+                case _:
+                    raise InputError(
+                        "expected a list under `deployments`, a Compose file's `services`, or "
+                        "Kubernetes resources, each with a `kind`."
+                    )
+        yield from kubernetes_entries(resources)
+
+    documents = read_yaml(path)
+    try:
+        return list(entries())
+    except MoememError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def _check_entry(
+    entry: Entry, path: Path, gpu: str | None, target: str | None
+) -> tuple[CheckedDeployment | None, list[str]]:
+    """None for a container that does not run vLLM."""
+    before = None
+    warnings: list[str] = []
+    try:
+        launch = entry.read_launch()
+        if launch is None:
+            return None, []
+        request = request_from_launch(launch, path.parent)
+        warnings += request.warnings
+        own = entry.engine_version or request.engine_version or UNPINNED[0]
+        after = _outcome(entry, request, gpu, target or own)
+        if target and own not in UNPINNED:
+            before = _outcome(entry, request, gpu, own)
+            if lost := lost_flags(request.flags, _version(own), _version(target)):
+                after = Outcome(verdict="refused", reason=lost, fit=after.fit)
+    except MoememError as error:
+        after = Outcome(verdict="error", reason=redact(str(error)))
+    moved = tuple(changes(before.fit, after.fit)) if before and before.fit and after.fit else ()
+    warnings += after.fit.warnings if after.fit else ()
+    deployment = CheckedDeployment(
+        name=entry.name, file=str(path), before=before, changes=moved, **dict(after)
+    )
+    return deployment, warnings
+
+
+def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: str) -> Outcome:
+    if request.model is None:
+        raise InputError("Its command names no model.")
+    deployment = make_deployment(
+        gpu=_gpu(entry.gpu, default_gpu),
+        gpu_memory=entry.gpu_memory,
+        engine_version=version,
+        flags=request.flags,
+        environment=request.environment,
+    )
+    options = deployment.options
+    source = load_model(request.model, revision=options.revision, overrides=options.hf_overrides)
+    fit = fit_source(source, deployment, flags=request.flags, concurrency=entry.concurrency)
+    needed = _local_gpus(deployment, request)
+    if entry.gpu_count is not None and needed > entry.gpu_count:
+        reason = f"{deployment.layout} needs {needed} GPUs here, and it is given {entry.gpu_count}."
+        return Outcome(verdict="refused", reason=reason, fit=fit)
+    cause = fit.failures[0].message if fit.failures else None
+    return Outcome(verdict=fit.verdict, reason=cause, fit=fit)
+
+
+def _version(text: str) -> Version:
+    return find_release(None if text in UNPINNED else text).version
+
+
+def _gpu(named: str | None, default: str | None) -> str:
+    """A node label such as `nvidia-tesla-a100` may leave the card open, and --gpu settles it."""
+    if named and default:
+        try:
+            find_gpu(named)
+        except InputError:
+            return default
+    if chosen := named or default:
+        return chosen
+    raise InputError("The file does not say which GPU it runs on: add --gpu.")
+
+
+def _local_gpus(deployment: Deployment, request: Request) -> int:
+    """The fewest GPUs that this one container can do with."""
+    layout, options = deployment.layout, deployment.options
+    words = " ".join(request.flags).replace("_", "-").replace("=", " ").split()
+    if "ray" in words:
+        return 0
+    if options.nnodes and options.nnodes > 1:
+        return layout.gpus // options.nnodes
+    has_own_rank = {"--data-parallel-rank", "-dpn", "--data-parallel-external-lb"} & set(words)
+    replicas = 1 if has_own_rank else options.data_parallel_size_local
+    return layout.tp * layout.pp * (layout.dp if replicas is None else replicas)

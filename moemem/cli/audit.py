@@ -1,0 +1,26 @@
+import sys
+from typing import Any
+
+import click
+
+from moemem.api.audit import audit
+from moemem.cli.output import finish, json_option
+from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options
+from moemem.report.audit import render
+
+
+@click.command(cls=ServeCommand)
+@click.argument("log", default="-", type=click.Path(allow_dash=True, readable=False))
+@click.option("--model", metavar="MODEL", help="An id, folder or config. Default: the log's.")
+@gpu_options("the log's")
+@engine_version_option
+@json_option
+def command(log: str, as_json: bool, **given: Any) -> None:
+    """Set a vLLM start-up log beside the prediction, and explain a failed start.
+
+    LOG may be gzipped; without it, standard input is read. Options and vLLM flags fill in what the
+    log leaves out, and win over what it says.
+    """
+    if log == "-" and sys.stdin.isatty():
+        raise click.UsageError("Name a log file, or pipe one in.")
+    finish(audit(log, **given), render, as_json=as_json)

@@ -1,0 +1,85 @@
+"""The logged figures are those of real starts of Nemotron-3-Nano on an H100."""
+
+import json
+
+import pytest
+
+from moemem.units import GIB
+from tests.measure.logs import startup_log
+from tests.support import run
+
+NANO = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
+FLAGS = (
+    "'quantization': 'fp8', 'max_model_len': 8192, 'max_num_seqs': 8, 'enforce_eager': True, "
+    "'max_num_batched_tokens': 16384, 'api_key': ['s3cr3t']"
+)
+
+
+def nano_log(model=NANO, utilization=0.9, **figures):
+    arguments = f"'model': '{model}', 'gpu_memory_utilization': {utilization}, {FLAGS}"
+    real = {"version": "0.29.0", "weights": "30.18", "available": "38.63"}
+    return startup_log(arguments, **real | figures)
+
+
+def audit(log, *args):
+    result = run("audit", *args, "--json", input=log)
+    assert "s3cr3t" not in result.output
+    return result.exit_code, json.loads(result.stdout)
+
+
+def test_a_real_start_agrees_with_the_prediction():
+    status, answer = audit(nano_log(), "--gpu", "H100")
+    assert (status, answer["outcome"], answer["matches"]) == (0, "started", True)
+    assert answer["measured"]["weights_bytes"] == round(30.18 * GIB)
+    assert answer["measured"]["kv_cache_bytes"] == round(38.63 * GIB)
+
+
+def test_doubled_weights_differ_from_a_release_without_the_fault():
+    log = nano_log(version="0.22.0", weights="43.83", available="24.71")
+    status, answer = audit(log, "--gpu", "H100", "--engine-version", "0.29.0")
+    assert (status, answer["differences"]) == (1, ["weights", "KV cache"])
+
+
+def test_a_failed_start_is_explained_with_its_remedy(tmp_path):
+    error = "ValueError: No available memory for the cache blocks. token=s3cr3t \x1b]0;title\x07"
+    log = nano_log(
+        utilization=0.5, version="0.22.0", weights="43.83", available="-6.96", ending=error
+    )
+    (tmp_path / "log").write_text(log)
+    result = run("audit", tmp_path / "log", "--gpu", "H100")
+    assert result.exit_code == 1
+    for text in ("left no room for a KV cache", "-6.96", "w13", "--engine-version 0.28.0"):
+        assert text in result.output
+    assert not {"s3cr3t", "\x1b", "\x07"} & {
+        *result.output,
+        *result.output.replace("=", " ").split(),
+    }
+
+
+def test_a_folder_is_taken_by_its_name_with_a_warning():
+    _, answer = audit(nano_log(model="/models/" + NANO.split("/")[1]), "--gpu", "H100")
+    assert answer["prediction"]["model"] == NANO
+    assert any("taken by its name" in warning for warning in answer["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("log", "given", "option", "value"),
+    [
+        (nano_log(), [], "--gpu", "H100"),
+        (nano_log(model="/mnt/checkpoint"), ["--gpu", "H100"], "--model", NANO),
+        (nano_log(version="0.1.dev7+gabc"), ["--gpu", "H100"], "--engine-version", "0.29.0"),
+    ],
+    ids=["gpu", "model", "version"],
+)
+def test_a_gap_leaves_the_logs_own_figures_and_names_the_option(log, given, option, value):
+    status, answer = audit(log, *given)
+    assert (status, answer["prediction"], answer["matches"]) == (0, None, None)
+    assert answer["measured"]["weights_bytes"] == round(30.18 * GIB)
+    assert option in answer["warnings"][0]
+    assert audit(log, *given, option, value)[1]["matches"] is True
+
+
+def test_a_file_that_is_no_log_is_bad_input(tmp_path):
+    assert "no vLLM start-up lines" in run("audit", input="hello\n").stderr
+    result = run("audit", tmp_path / "absent")
+    assert (result.exit_code, "No such file" in result.stderr) == (2, True)

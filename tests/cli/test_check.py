@@ -1,0 +1,104 @@
+"""Nemotron-3-Nano in online FP8 is too large for an L40S on vLLM 0.22.0, and not on 0.29.0."""
+
+import json
+import re
+
+import pytest
+
+from tests.support import ROOT, run
+
+NANO = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16 -q fp8 --max-model-len 8192 --max-num-seqs 8"
+SMALL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(text, *args):
+        (tmp_path / "file.yaml").write_text(text)
+        return run("check", tmp_path / "file.yaml", *args)
+
+    return check
+
+
+def compose(**commands):
+    services = {
+        name: {"image": f"vllm/vllm-openai:{tag}", "command": command, "gpus": [{"count": 1}]}
+        for name, (tag, command) in commands.items()
+    }
+    return json.dumps({"services": services})
+
+
+def deployments(result):
+    return {entry["name"]: entry for entry in json.loads(result.stdout)["deployments"]}
+
+
+def test_the_exit_status_is_the_worst_and_an_error_hides_nothing(check):
+    services = {"new": ("v0.29.0", NANO)}
+    assert check(compose(**services), "--gpu", "L40S").exit_code == 0
+    services["old"] = ("v0.22.0", NANO)
+    assert check(compose(**services), "--gpu", "L40S").exit_code == 1
+    services["typo"] = ("v0.29.0", f"{SMALL} --api-key s3cr3t --max-modle-len 8")
+    result = check(compose(**services), "--gpu", "L40S", "--json")
+    verdicts = [entry["verdict"] for entry in deployments(result).values()]
+    assert (result.exit_code, verdicts) == (2, ["fits", "does_not_fit", "error"])
+    assert "s3cr3t" not in result.output
+
+
+def test_another_version_shows_what_moves(check):
+    text = compose(nano=("v0.29.0", f"{NANO} --api-key s3cr3t"))
+    result = check(text, "--gpu", "L40S", "--engine-version", "0.22.0", "--json")
+    nano = deployments(result)["nano"]
+    assert (result.exit_code, nano["before"]["verdict"], nano["verdict"]) == (
+        1,
+        "fits",
+        "does_not_fit",
+    )
+    weights = next(change for change in nano["changes"] if change["label"] == "Weights")
+    assert weights["after"] - weights["before"] == pytest.approx(14_687_404_032, rel=0.01)
+    assert "s3cr3t" not in result.output
+    assert (
+        "Fits on 0.29.0 -> Does not fit on 0.22.0"
+        in check(text, "--gpu=L40S", "--engine-version=0.22").stdout
+    )
+
+
+def test_an_upgrade_that_drops_a_flag_breaks_the_deployment(check):
+    text = compose(small=("v0.17.0", f"{SMALL} --swap-space 4"))
+    assert check(text, "--gpu", "H100").exit_code == 0
+    result = check(text, "--gpu", "H100", "--engine-version", "0.18.0")
+    assert (result.exit_code, "has no --swap-space" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [("-tp 2", "refused"), ("-tp 2 --nnodes 2", "fits"), ("-dp 2 -dpl 1", "fits")],
+)
+def test_the_layout_must_fit_the_containers_gpus(check, flags, verdict):
+    command = f"{SMALL} --max-num-seqs 8 {flags}"
+    result = check(compose(small=("v0.29.0", command)), "--gpu", "H100", "--json")
+    assert deployments(result)["small"]["verdict"] == verdict
+
+
+def test_an_unpinned_image_gets_a_warning(check):
+    result = check(compose(small=("latest", SMALL)), "--gpu", "H100")
+    assert (result.exit_code, "small: No vLLM version is pinned" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (compose(small=("latest", SMALL)), "add --gpu"),
+        ("services: {web: {image: nginx}}", "No vLLM deployment"),
+        ("", "No vLLM deployment"),
+        ("model: a/b", "file.yaml: expected a list under `deployments`"),
+    ],
+)
+def test_a_file_that_cannot_be_checked_never_passes(check, text, message):
+    result = check(text)
+    assert (result.exit_code, message in " ".join(result.output.split())) == (2, True)
+
+
+def test_the_manuals_list_fits(check):
+    listing = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/check.md").read_text(), re.DOTALL)[1]
+    assert list(deployments(result := check(listing, "--json"))) == ["chat", "reasoning"]
+    assert result.exit_code == 0
