@@ -14,6 +14,13 @@ MAX_YAML_BYTES = 8 * MIB
 MAX_EXPANDED_CHARACTERS = 4 * MAX_YAML_BYTES  # with every alias written out
 _NODE_CHARACTERS = 16  # what a node counts for beside its text
 
+_HINTS = {
+    "```": "Remove the Markdown fence around it.",
+    "\n\t": "Indent with spaces, not tabs.",
+    "\xa0": "Replace its no-break spaces with plain ones.",
+    "{{": "If it is a Helm template, render it with `helm template`.",
+}
+
 
 class _Decimal(float):
     """Prints as it was written, so that the version 0.30 does not become 0.3."""
@@ -53,9 +60,9 @@ def _where(error: Exception, text: str) -> str:
     """PyYAML's own message quotes the line, which may hold a credential."""
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return ": it holds a character, date or number that YAML does not allow."
-    hint = " If it is a Helm template, render it with `helm template`." if "{{" in text else ""
+    hint = next((advice for sign, advice in _HINTS.items() if sign in text), "")
     mark = error.problem_mark
-    return f" at line {mark.line + 1}, column {mark.column + 1}: {error.problem}.{hint}"
+    return f" at line {mark.line + 1}, column {mark.column + 1}: {error.problem}. {hint}".rstrip()
 
 
 def _check_limits(text: str) -> None:

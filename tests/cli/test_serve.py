@@ -48,10 +48,11 @@ def test_the_model_and_flags_come_in_any_order(line):
     [
         "VLLM_USE_DEEP_GEMM=0 vllm serve org/m -tp 2",
         "$ sudo env VLLM_USE_DEEP_GEMM=0 nohup /opt/bin/vllm serve org/m -tp 2 > log 2>&1 &",
-        "export VLLM_USE_DEEP_GEMM=0 && uv run vllm serve 'org/m' -tp \"2\" | tee log",
+        "echo vllm serve x; export VLLM_USE_DEEP_GEMM=0 && uv run vllm serve 'org/m' -tp \"2\"|tee",
         "export VLLM_USE_DEEP_GEMM=0 # it's slow\r\nvllm serve org/m \\ \r\n  -tp 2 # two\r\n",
         "VLLM_USE_DEEP_GEMM=0 vllm serve org/m \\\n  # the layout\n  -tp 2",
         'O=org; A="-tp 2"\nVLLM_USE_DEEP_GEMM=${UNSET_HERE:-0} vllm serve "${O}/m" $A',
+        "if a; then export VLLM_USE_DEEP_GEMM=0 N=2; vllm serve org/m -tp $N; fi",
         "VLLM_USE_DEEP_GEMM=0 python3 -m vllm.entrypoints.openai.api_server --model org/m -tp 2",
         "docker run -it --gpus all -p 80:80 -e VLLM_USE_DEEP_GEMM=0 -e T=$UNSET_HERE --ipc=host "
         "vllm/vllm-openai --model org/m -tp 2",
@@ -110,6 +111,8 @@ def test_a_mounted_config_file_is_read_on_the_host(tmp_path):
         (["--", "vllm serve m -tp $UNSET_HERE"], r"\$UNSET_HERE is not set"),
         (["--", "vllm", "serve", "${UNSET_HERE}"], r"\$UNSET_HERE is not set"),
         (["--", "VLLM_USE_DEEP_GEMM=$UNSET_HERE vllm serve m"], r"\$UNSET_HERE is not set"),
+        (["--", "if a; then N=1; else N=2; fi; vllm serve m -tp $N"], r"\$N is not set"),
+        (["--", "N=1; [ -f x ] && N=2; vllm serve m -tp $N"], r"\$N is not set"),
         (["--", "vllm serve m --chat-template 'x"], "never closed"),
         (["--", "vllm serve a & vllm serve b"], "2 different"),
         (["--", "ls", "-l"], "No `vllm serve`"),

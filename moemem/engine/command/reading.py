@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from moemem.engine.command.docker import Container, docker_run
+from moemem.engine.command.scope import Scope, assignments
 from moemem.engine.command.shell import ASSIGNMENT, as_written, commands, require_set
 from moemem.engine.command.writing import SECRET_FLAGS
 from moemem.engine.flags.reading import relevant_variables
@@ -18,6 +19,8 @@ _DOCKER = re.compile(r"(.*/)?(docker|podman|nerdctl|container) run")
 _ENTRY = re.compile(
     r"(.*/)?vllm serve|vllm\.entrypoints\.cli\.main serve|-m vllm\.entrypoints\.[\w.]*api_server"
 )
+# What else a vLLM image is started for: a Ray worker, or a benchmark.
+_NO_SERVER = re.compile(r"\b(ray|bench)\b|multi-node-serving")
 
 
 class Launch(NamedTuple):
@@ -47,10 +50,7 @@ def read_pasted(words: Sequence[str], environment: Mapping[str, str]) -> Launch:
 def read_container(container: Container) -> Launch | None:
     """None where the container runs something else."""
     launch = _only(list(_container_launches(container, depth=1)))
-    is_ray_worker = any(
-        re.search(r"\bray\b|multi-node-serving", word) for word in container.command
-    )
-    if launch is None and container.has_vllm and not is_ray_worker:
+    if not launch and container.has_vllm and not any(map(_NO_SERVER.search, container.command)):
         raise InputError("It runs a vLLM image, but no `vllm serve` shows in its command.")
     return launch
 
@@ -87,10 +87,9 @@ def _is_secret(before: str, word: str) -> bool:
 
 
 def _script_launches(script: str, inherited: Mapping[str, str], depth: int) -> Iterator[Launch]:
-    exported = dict(inherited)
-    variables = dict(inherited)
+    scope = Scope(inherited)
     pending: list[Launch] = []
-    for words in commands(script, variables):
+    for words in commands(script, scope.variables):
         if words[0].startswith("-") and pending:
             # The line before lacks its backslash. What a person pastes is read as they meant it.
             if depth:
@@ -99,18 +98,9 @@ def _script_launches(script: str, inherited: Mapping[str, str], depth: int) -> I
             pending[-1].words.extend(words)
             continue
         yield from pending
-        pending = []
-        if words[0] == "unset":
-            for name in words[1:]:
-                variables.pop(name, None)
-                exported.pop(name, None)
-        elif words[0] == "export" or all(map(ASSIGNMENT.match, words)):
-            variables |= _assignments(words)
-            for name in (word.partition("=")[0] for word in words):
-                if name in variables and (words[0] == "export" or name in exported):
-                    exported[name] = variables[name]
-        else:
-            pending = list(_command_launches(words, exported, depth))
+        scope.follow(words)
+        is_text = words[0] in ("echo", "printf")
+        pending = [] if is_text else list(_command_launches(words, scope.exported, depth))
     yield from pending
 
 
@@ -122,7 +112,7 @@ def _command_launches(
         raise InputError(f"Shells and containers are nested more than {MAX_NESTING} deep.")
 
     def environment(end: int) -> dict[str, str]:
-        return {**inherited, **_assignments(words[:end])}
+        return {**inherited, **assignments(words[:end])}
 
     in_shell = False
     for index, (word, following) in enumerate(pairwise(words)):
@@ -145,7 +135,3 @@ def _command_launches(
 def _container_launches(container: Container, depth: int) -> Iterator[Launch]:
     for launch in _command_launches(container.command, container.environment, depth):
         yield launch._replace(container=launch.container or container)
-
-
-def _assignments(words: Sequence[str]) -> dict[str, str]:
-    return {match[1]: match[2] for word in words if (match := ASSIGNMENT.match(word))}

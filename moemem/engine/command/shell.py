@@ -79,10 +79,17 @@ def substitute(text: str, variables: Mapping[str, str]) -> str:
     return _IN_DOUBLE_QUOTES.sub(expansion, text)
 
 
+def unknown_value(name: str) -> str:
+    return f"{_UNSET}{name}{_UNSET}"
+
+
 def require_set(word: str) -> str:
     if _UNSET in word:
         name = word.split(_UNSET)[1]
-        raise InputError(f"The shell variable ${name} is not set. Export it, or write its value.")
+        raise InputError(
+            f"The shell variable ${name[:60]} is not set, or only under a condition. "
+            "Export it, or write its value."
+        )
     return word
 
 
@@ -110,7 +117,7 @@ def _value(match: re.Match[str], variables: Mapping[str, str]) -> str:
         return substitute(word.strip("\"'"), variables)
     if operator == "+" or (name in ("@", "*") and not is_set):
         return ""
-    return variables[name] if is_set else f"{_UNSET}{name}{_UNSET}"
+    return variables[name] if is_set else unknown_value(name)
 
 
 def check_size(characters: int) -> None:

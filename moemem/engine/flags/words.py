@@ -57,6 +57,8 @@ def words_of(config: Mapping[Any, Any]) -> list[str]:
             words += [flag, *map(str, value)] if value else []
         elif isinstance(value, dict):
             words += [flag, json.dumps(value, default=str, skipkeys=True)]
+        elif value is None and key == "model":
+            raise InputError("`model` is empty.")
         else:
             words += [flag, str(value)]
     return words
