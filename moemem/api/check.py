@@ -1,7 +1,8 @@
 """`check`: run `fit` on every deployment of some files, and answer with the worst verdict."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from moemem.api.check_results import EXIT_STATUS, CheckedDeployment, CheckResult, Outcome
@@ -15,7 +16,7 @@ from moemem.engine.manifests.compose import compose_entries, parse_variables
 from moemem.engine.manifests.entry import Entry
 from moemem.engine.manifests.kubernetes import kubernetes_entries
 from moemem.engine.manifests.listing import listed_entries
-from moemem.engine.versions import Version, find_release
+from moemem.engine.versions import find_release
 from moemem.errors import InputError, MoememError
 from moemem.redact import redact
 from moemem.sources.files import read_text
@@ -33,8 +34,8 @@ def check(
     """
     if gpu:
         find_gpu(gpu)
-    if engine_version:
-        _version(engine_version)
+    if engine_version not in UNPINNED:
+        find_release(engine_version)
     checked, warnings = [], []
     for path in map(Path, files):
         for entry in _entries(path):
@@ -78,30 +79,34 @@ def _entries(path: Path) -> list[Entry]:
 
 def _check_entry(
     entry: Entry, path: Path, gpu: str | None, target: str | None
-) -> tuple[CheckedDeployment | None, list[str]]:
-    """None for a container that does not run vLLM."""
-    before = None
-    warnings: list[str] = []
+) -> tuple[CheckedDeployment | None, Sequence[str]]:
+    """The result and its warnings. None for a container that does not run vLLM."""
+    checked = partial(CheckedDeployment, name=entry.name, file=str(path))
     try:
-        launch = entry.read_launch()
-        if launch is None:
-            return None, []
+        if (launch := entry.read_launch()) is None:
+            return None, ()
         request = request_from_launch(launch, path.parent)
-        warnings += request.warnings
-        own = entry.engine_version or request.engine_version or UNPINNED[0]
-        after = _outcome(entry, request, gpu, target or own)
-        if target and own not in UNPINNED:
-            before = _outcome(entry, request, gpu, own)
-            if lost := lost_flags(request.flags, _version(own), _version(target)):
-                after = Outcome(verdict="refused", reason=lost, fit=after.fit)
     except MoememError as error:
-        after = Outcome(verdict="error", reason=redact(str(error)))
+        return checked(**dict(_not_checked(error))), ()
+
+    def outcome(version: str) -> Outcome:
+        try:
+            return _outcome(entry, request, gpu, version)
+        except MoememError as error:
+            return _not_checked(error)
+
+    own = entry.engine_version or request.engine_version or UNPINNED[0]
+    after = outcome(target or own)
+    before = outcome(own) if target and own not in UNPINNED else None
     moved = tuple(changes(before.fit, after.fit)) if before and before.fit and after.fit else ()
-    warnings += after.fit.warnings if after.fit else ()
-    deployment = CheckedDeployment(
-        name=entry.name, file=str(path), before=before, changes=moved, **dict(after)
-    )
-    return deployment, warnings
+    if before and after.fit and (lost := lost_flags(request.flags, before.fit, after.fit)):
+        after = Outcome(verdict="refused", reason=lost, fit=after.fit)
+    warnings = (*request.warnings, *(after.fit.warnings if after.fit else ()))
+    return checked(before=before, changes=moved, **dict(after)), warnings
+
+
+def _not_checked(error: MoememError) -> Outcome:
+    return Outcome(verdict="error", reason=redact(str(error)))
 
 
 def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: str) -> Outcome:
@@ -123,10 +128,6 @@ def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: s
         return Outcome(verdict="refused", reason=reason, fit=fit)
     cause = fit.failures[0].message if fit.failures else None
     return Outcome(verdict=fit.verdict, reason=cause, fit=fit)
-
-
-def _version(text: str) -> Version:
-    return find_release(None if text in UNPINNED else text).version
 
 
 def _gpu(named: str | None, default: str | None) -> str:

@@ -10,7 +10,7 @@ from moemem.units import GIB, MIB
 
 _FILLER = (
     r"nvidia|geforce|tesla|rtx|gpus?|sxm\d?|hbm\d?e?|tensor|core|generation|blackwell|server"
-    r"|workstation|edition|max|q"
+    r"|workstation|edition|max|q|mega"
 )
 _MEMORY_UNITS = {"": GIB, "g": GIB, "gi": GIB, "gib": GIB, "mi": MIB, "mib": MIB}
 _MEMORY_UNITS |= {"gb": 10**9, "mb": 10**6, "b": 1}

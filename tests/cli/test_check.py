@@ -62,6 +62,11 @@ def test_another_version_shows_what_moves(check):
     )
 
 
+def test_an_upgrade_from_a_version_too_old_to_know_is_still_judged(check):
+    result = check(compose(old=("v0.8.5", SMALL)), "--gpu=H100", "--engine-version=0.29", "--json")
+    assert (result.exit_code, deployments(result)["old"]["before"]["verdict"]) == (0, "error")
+
+
 def test_an_upgrade_that_drops_a_flag_breaks_the_deployment(check):
     text = compose(small=("v0.17.0", f"{SMALL} --swap-space 4"))
     assert check(text, "--gpu", "H100").exit_code == 0

@@ -53,6 +53,9 @@ def test_the_model_and_flags_come_in_any_order(line):
         "VLLM_USE_DEEP_GEMM=0 vllm serve org/m \\\n  # the layout\n  -tp 2",
         'O=org; A="-tp 2"\nVLLM_USE_DEEP_GEMM=${UNSET_HERE:-0} vllm serve "${O}/m" $A',
         "if a; then export VLLM_USE_DEEP_GEMM=0 N=2; vllm serve org/m -tp $N; fi",
+        'A=(org/m # the model\n "-tp"); A+=(2); VLLM_USE_DEEP_GEMM=0 vllm serve "${A[@]}" "$@"',
+        'A=-tp; A+=" 2"; E=; VLLM_USE_DEEP_GEMM=0 vllm serve org/m $E $A',
+        """VLLM_USE_DEEP_GEMM=0 sh -c 'exec vllm serve "$@"' -- org/m -tp 2""",
         "VLLM_USE_DEEP_GEMM=0 python3 -m vllm.entrypoints.openai.api_server --model org/m -tp 2",
         "docker run -it --gpus all -p 80:80 -e VLLM_USE_DEEP_GEMM=0 -e T=$UNSET_HERE --ipc=host "
         "vllm/vllm-openai --model org/m -tp 2",

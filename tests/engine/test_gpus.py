@@ -14,6 +14,7 @@ from moemem.units import GIB, MIB
         ("h100", "H100"),
         ("NVIDIA H100 80GB HBM3", "H100"),
         ("NVIDIA-H100-80GB-HBM3", "H100"),
+        ("nvidia-h100-mega-80gb", "H100"),
         ("H100 SXM5 80 GB", "H100"),
         ("NVIDIA H100 PCIe", "H100-PCIe"),
         ("NVIDIA H100 NVL", "H100-NVL"),

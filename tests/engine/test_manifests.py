@@ -52,6 +52,7 @@ services:
   web: {image: nginx}
   chat:
     image: vllm/vllm-openai:${TAG:-v0.22.0}
+    entrypoint: [sh, -c, 'exec vllm serve "$@"', --]
     command: >
       --model ${MODEL} -tp $TP --api-key ${KEY} --hf-overrides '{"a": "$$b\\n"}'
     environment: [VLLM_USE_DEEP_GEMM=0, HF_TOKEN]

@@ -13,6 +13,7 @@ _SWITCHES = re.compile(
     r"-[ditPq]+|--(detach|init|interactive|no-healthcheck|oom-kill-disable|privileged|publish-all"
     r"|quiet|read-only|replace|rm|sig-proxy|tty)"
 )
+_OTHER_ENGINES = r"llama[-._]?cpp|sglang"  # these take --model too
 
 
 class Container(NamedTuple):
@@ -44,7 +45,8 @@ class Container(NamedTuple):
     def command(self) -> list[str]:
         """vLLM's images run `vllm serve` unless they are told to run something else."""
         words = [*self.entrypoint, *self.arguments]
-        is_vllm = self.has_vllm or any(word.partition("=")[0] == "--model" for word in words)
+        names_a_model = any(word.partition("=")[0] == "--model" for word in words)
+        is_vllm = self.has_vllm or (names_a_model and not re.search(_OTHER_ENGINES, self.image))
         program = PurePosixPath(words[0]).name if words else "sh"
         is_program = re.fullmatch(r"(ba|da|z)?sh|vllm|python[\d.]*|env|sleep|.*\.sh", program)
         if self.entrypoint or is_program or not is_vllm:

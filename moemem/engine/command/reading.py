@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from moemem.engine.command.docker import Container, docker_run
 from moemem.engine.command.scope import Scope, assignments
-from moemem.engine.command.shell import ASSIGNMENT, as_written, commands, require_set
+from moemem.engine.command.shell import ASSIGNMENT, array, as_written, commands, require_set
 from moemem.engine.command.writing import SECRET_FLAGS
 from moemem.engine.flags.reading import relevant_variables
 from moemem.engine.flags.words import split_positionals
@@ -124,7 +124,8 @@ def _command_launches(
             yield Launch(list(words[index + 2 :]), environment(index))
             return
         if in_shell and re.fullmatch(r"-[a-z]{0,4}c[a-z]{0,4}", word):
-            arguments = {"@": " ".join(words[index + 3 :])}
+            arguments = {str(n): text for n, text in enumerate(words[index + 2 : index + 12])}
+            arguments["@"] = array(words[index + 3 :])
             yield from _script_launches(
                 as_written(following), environment(index) | arguments, depth + 1
             )

@@ -35,14 +35,16 @@ class Scope:
         self._follows_a_test = first in ("[", "[[", "test")
 
     def _change(self, words: Sequence[str]) -> set[str]:
-        names = {word.partition("=")[0] for word in words}
+        names = {word.partition("=")[0].removesuffix("+") for word in words}
         builtin = words[0] if words else ""
         if builtin == "unset":
             for name in names:
                 self.variables.pop(name, None)
                 self.exported.pop(name, None)
         elif builtin in ("export", "readonly", "local") or all(map(ASSIGNMENT.match, words)):
-            self.variables |= assignments(words)
+            for match in filter(None, map(ASSIGNMENT.match, words)):
+                before = self.variables.get(match["name"], "") if match["appends"] else ""
+                self.variables[match["name"]] = before + match["value"]
             for name in names & self.variables.keys():
                 if builtin == "export" or name in self.exported:
                     self.exported[name] = self.variables[name]
@@ -58,4 +60,4 @@ class Scope:
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
-    return {match[1]: match[2] for word in words if (match := ASSIGNMENT.match(word))}
+    return {match["name"]: match["value"] for match in filter(None, map(ASSIGNMENT.match, words))}

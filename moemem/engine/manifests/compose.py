@@ -1,6 +1,7 @@
 """The services of a Compose file."""
 # ruff: noqa: RUF012  (pydantic copies its defaults)
 
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -82,8 +83,9 @@ def _launch(
         raise UnsupportedError("It uses `extends`. Check the output of `docker compose config`.")
 
     def filled(text: str) -> str:
-        parts = text.replace("\\", "\\\\").split("$$")
-        return substitute("\\$".join(parts), variables)
+        # Compose keeps backslashes, `$@` and `$1`, and reads `$$` as one dollar.
+        escaped = re.sub(r"\$\$|\$(?=[\d@*])|\\", lambda match: "\\" + match[0][0], text)
+        return substitute(escaped, variables)
 
     def words(command: str | list[str]) -> list[str]:
         try:

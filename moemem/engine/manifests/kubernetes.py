@@ -104,7 +104,8 @@ def kubernetes_entries(documents: Sequence[Any]) -> Iterator[Entry]:
         for resource in resources
         if resource.kind == "ConfigMap" and isinstance(resource.data, dict)
     }
-    for resource in resources:
+    # KubeRay replaces its containers' commands, and vLLM is then started from Python.
+    for resource in (resource for resource in resources if not resource.kind.startswith("Ray")):
         title = f"{resource.kind}/{resource.metadata.name}"
         pods = [validated(_Pod, spec, title) for spec in _holding("containers", resource.spec)]
         containers = [(pod, container) for pod in pods for container in pod.containers]
