@@ -81,7 +81,7 @@ def _check_entry(
     entry: Entry, path: Path, gpu: str | None, target: str | None
 ) -> tuple[CheckedDeployment | None, Sequence[str]]:
     """The result and its warnings. None for a container that does not run vLLM."""
-    checked = partial(CheckedDeployment, name=entry.name, file=str(path))
+    checked = partial(CheckedDeployment, name=" ".join(entry.name.split()), file=str(path))
     try:
         if (launch := entry.read_launch()) is None:
             return None, ()

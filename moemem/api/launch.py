@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from moemem.api.deployment import ReadConfig, read_config, with_config_file
+from moemem.engine.flags.catalog import flag_names
 from moemem.engine.flags.reading import relevant_variables
 from moemem.engine.flags.words import split_arguments, split_positionals
 from moemem.errors import InputError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Request",
+    "flag_names",
     "pasted_launch",
     "request_from_launch",
     "request_from_words",

@@ -5,7 +5,7 @@ import click
 
 from moemem.api.audit import audit
 from moemem.cli.output import finish, json_option
-from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options
+from moemem.cli.serve import ServeCommand, gpu_options
 from moemem.report.audit import render
 
 
@@ -13,7 +13,7 @@ from moemem.report.audit import render
 @click.argument("log", default="-", type=click.Path(allow_dash=True, readable=False))
 @click.option("--model", metavar="MODEL", help="An id, folder or config. Default: the log's.")
 @gpu_options("the log's")
-@engine_version_option
+@click.option("--engine-version", metavar="VERSION", help="Such as 0.29.0. Default: the log's.")
 @json_option
 def command(log: str, as_json: bool, **given: Any) -> None:
     """Set a vLLM start-up log beside the prediction, and explain a failed start.

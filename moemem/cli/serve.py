@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Sequence
-from itertools import chain, islice
-from typing import Any, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,6 +11,9 @@ from moemem.api import launch
 from moemem.errors import InputError
 from moemem.redact import redact
 from moemem.report.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
@@ -63,11 +66,9 @@ class ServeCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if ctx.resilient_parsing:  # the shell is completing an unfinished line
             return super().parse_args(ctx, args)
-        cut = args.index("--") if "--" in args else len(args)
-        if args[cut + 1 :] and args[cut + 1].startswith("-"):  # only flags follow
-            return self.parse_args(ctx, args[:cut] + args[cut + 1 :])
-        own, positionals, flags = self._split(ctx, args[:cut])
-        if pasted := args[cut + 1 :]:
+        before, pasted = _around_the_dashes(args)
+        own, positionals, flags = self._split(ctx, before)
+        if pasted:
             command = launch.pasted_launch(pasted)
             appended, models, pasted_flags = self._split(ctx, command.words)
             own += appended
@@ -94,6 +95,12 @@ class ServeCommand(click.Command):
         ctx.params.update(flags=request.flags, environment=request.environment)
         return rest
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        flags = launch.flag_names(incomplete) if len(incomplete) > len("--") else []
+        return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, flags)]
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_options(ctx, formatter)
         with formatter.section("Every `vllm serve` flag is taken, such as"):
@@ -116,7 +123,10 @@ class ServeCommand(click.Command):
             spelling, equals, value = word.partition("=")
             if option := options.get(name := spelling.replace("_", "-")):
                 own.append(name + equals + value)
-                own += islice(rest, 0 if option.is_flag or equals else 1)
+                if not (option.is_flag or equals):
+                    if (following := next(rest, None)) is None:
+                        raise InputError(f"There is no value after {name}.")
+                    own.append(following)
                 runs.append([])
             else:
                 runs[-1].append(word)
@@ -124,3 +134,14 @@ class ServeCommand(click.Command):
             *(launch.split_positionals(run, options) for run in runs), strict=True
         )
         return own, list(chain(*positionals)), list(chain(*flags))
+
+
+def _around_the_dashes(args: list[str]) -> tuple[list[str], list[str]]:
+    """Our own arguments and the pasted command. One that starts `vllm serve` needs no `--`."""
+    for index, word in enumerate(args):
+        if word == "--":
+            before, rest = args[:index], args[index + 1 :]
+            return (before + rest, []) if rest and rest[0].startswith("-") else (before, rest)
+        if " ".join(args[index : index + 2]).split()[:2] == ["vllm", "serve"]:
+            return args[:index], args[index:]
+    return args, []

@@ -79,6 +79,11 @@ def test_a_gap_leaves_the_logs_own_figures_and_names_the_option(log, given, opti
     assert audit(log, *given, option, value)[1]["matches"] is True
 
 
+def test_half_a_surrogate_pair_in_a_json_log_is_still_printed():
+    status, answer = audit(nano_log(ending="x") + json.dumps({"log": "ValueError: \ud800"}))
+    assert (status, answer["failure"]["message"]) == (1, "ValueError: ?")
+
+
 def test_a_file_that_is_no_log_is_bad_input(tmp_path):
     assert "no vLLM start-up lines" in run("audit", input="hello\n").stderr
     result = run("audit", tmp_path / "absent")

@@ -33,6 +33,8 @@ def receive(*words):
         "--model org/m -tp 2 --gpu H100",
         "org/m --gpu H100 -- -tp 2",
         "--gpu H100 -- vllm serve org/m -tp 2",
+        "--gpu H100 vllm serve org/m -tp 2",
+        "'vllm serve org/m -tp 2' --gpu H100",
         "-- vllm serve org/m -tp 2 --gpu H100 --json",
         "--gpu H100 -- 'vllm serve org/m' -tp 2 --json",
         "org/m --gpu H100 -- vllm serve /mnt/elsewhere -tp 2",
@@ -121,6 +123,9 @@ def test_a_mounted_config_file_is_read_on_the_host(tmp_path):
         (["--", "ls", "-l"], "No `vllm serve`"),
         (["--", "sh -c 'vllm serve m\n --enforce-eager'"], "--enforce-eager never reaches"),
         (["--", "A=xx;" + "A=$A$A;" * 60 + " vllm serve m"], "longer than"),
+        (["m", "--gpu"], "no value after --gpu"),
+        (["m", "--config", "a\0"], "NUL"),
+        (["m", "--served-model-name", "\udcff"], "not UTF-8"),
         (["m", "--jsno"], "Did you mean --json"),
         (["m", f"HF_TOKEN={SECRET}"], "HF_TOKEN=.* is not expected"),
         (["m", f"--api-kye={SECRET}"], "--api-kye"),
@@ -130,6 +135,12 @@ def test_a_bad_command_is_explained_without_its_secrets(words, message):
     with pytest.raises(InputError, match=message) as error:
         receive(*words)
     assert SECRET not in str(error.value)
+
+
+def test_vllms_flags_are_completed():
+    context = command.make_context("fit", ["m", "-tp", "2"], resilient_parsing=True)
+    offered = [item.value for item in command.shell_complete(context, "--gpu-m")]
+    assert offered == ["--gpu-memory", "--gpu-memory-utilization"]
 
 
 def test_nothing_is_executed(tmp_path):

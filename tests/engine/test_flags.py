@@ -85,8 +85,8 @@ def test_unsized_flags_are_named_unless_switched_off():
     [
         ("--max-modle-len 8", "--max-modle-len is not a flag.*Did you mean --max-model-len"),
         ("--max-num 8", "ambiguous"),
-        ("-tp", "-tp needs a value"),
-        ("-tp --enforce-eager", "-tp needs a value"),
+        ("-tp", "no value after -tp"),
+        ("-tp --enforce-eager", "no value after -tp"),
         ("-tp ''", "--tensor-parallel-size is empty"),
         ("-tp 0", "'0' for --tensor-parallel-size"),
         ("-tp None", "'None' for --tensor-parallel-size"),

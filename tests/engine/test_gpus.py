@@ -5,7 +5,7 @@ import pytest
 from moemem.api.deployment import make_deployment
 from moemem.engine.gpus import find_gpu, known_gpus, parse_gpu_memory
 from moemem.errors import InputError, UnsupportedError
-from moemem.units import GIB, MIB
+from moemem.units import GIB
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,15 @@ def test_this_machines_card(tmp_path, monkeypatch):
     program = tmp_path / "nvidia-smi"
     program.write_text(
         "#!/bin/sh\n"
-        "echo '0, GPU-a, NVIDIA H100 80GB HBM3, 9.0, 81559, 470, Disabled'\n"
+        "echo '0, GPU-a, NVIDIA H100 80GB HBM3, 9.0, 81559, 480, Disabled'\n"
         "echo '1, GPU-b, NVIDIA Z9, 8.9, 24000, 500, [N/A]'\n"
     )
     program.chmod(0o755)
     assert make_deployment(gpu=None).gpu.name == "Z9"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     card = make_deployment(gpu=None).gpu
-    assert (card.name, card.capability, card.memory_bytes) == ("H100", 90, 81089 * MIB)
+    assert (card.name, card.capability, card.memory_bytes) == (
+        "H100",
+        90,
+        85_017_493_504,
+    )  # by CUDA

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from moemem.engine.flags.reading import relevant_variables
 from moemem.engine.flags.words import split_arguments
-from moemem.redact import redact
+from moemem.redact import MASK, names_a_secret, redact
 
 # Each flag that takes a credential, and the variable that is printed in its place.
 SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
@@ -22,6 +22,8 @@ def serve_command(
         key = place if extends_a_list else (argument.name, argument.keys)
         if argument.name in SECRET_FLAGS and argument.value is not True:
             latest[key] = f'--{argument.name} "${SECRET_FLAGS[argument.name]}"'
+        elif any(map(names_a_secret, argument.keys)):
+            latest[key] = shlex.join([".".join((f"--{argument.name}", *argument.keys)), MASK])
         else:
             latest[key] = " ".join(map(_quoted, argument.words))
     assignments = [f"{name}={_quoted(value)}" for name, value in variables.items()]

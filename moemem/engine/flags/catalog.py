@@ -28,6 +28,13 @@ def is_inert(name: str, value: object) -> bool:
     return str(value).lower() in ("", "false", "0", "0.0", "auto", "none", "{}", own)
 
 
+def flag_names(prefix: str) -> list[str]:
+    names = (
+        name for names in bundled_toml("vllm/flags")["arity"].values() for name in names.split()
+    )
+    return sorted(flag for name in names if (flag := f"--{name}").startswith(prefix))
+
+
 def find_flag(spelling: str, other_names: Iterable[str] = ()) -> Flag:
     """`other_names` are offered too when the spelling is unknown."""
     known = _spellings()

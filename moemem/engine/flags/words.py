@@ -22,6 +22,8 @@ class Argument(NamedTuple):
 
 
 def split_arguments(words: Sequence[str], other_names: Iterable[str] = ()) -> Iterator[Argument]:
+    if not all(map(_is_text, words)):
+        raise InputError("An argument holds a NUL, or bytes that are not UTF-8.")
     start = 0
     while start < len(words):
         if _is_flag(words[start]):
@@ -64,6 +66,10 @@ def words_of(config: Mapping[Any, Any]) -> list[str]:
     return words
 
 
+def _is_text(word: str) -> bool:
+    return "\0" not in word and word.encode(errors="replace").decode() == word
+
+
 def _is_flag(word: str) -> bool:
     return word.startswith("-") and word != "-" and not word[1:].replace(".", "", 1).isdigit()
 
@@ -94,6 +100,6 @@ def _flag_at(words: Sequence[str], start: int, other_names: Iterable[str]) -> Ar
         end += 1
     values = [attached] if equals else list(words[start + 1 : end])
     if not values and flag.arity != "optional":
-        raise InputError(f"{head[:80]} needs a value.")
+        raise InputError(f"There is no value after {head[:80]}.")
     value = values if flag.arity == "list" else values[0] if values else True
     return Argument(flag.name, value, words[start:end], tuple(keys))

@@ -81,7 +81,7 @@ def _unwrapped(line: str) -> str:
             return line
         for key in ("log", "message", "msg", "textPayload", "MESSAGE"):
             if isinstance(record.get(key), str):
-                return str(record[key])
+                return str(record[key]).encode(errors="replace").decode()
     return line
 
 
