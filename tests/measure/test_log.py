@@ -114,6 +114,11 @@ def test_logged_objects_become_flags_and_credentials_do_not():
     assert options.unsized == {"--enable-lora": True, "--max-loras": 4}
 
 
+def test_the_drafts_model_is_not_taken_for_the_model():
+    arguments = "'speculative_config': {'model': 'org/draft'}, 'model': 'org/m'"
+    assert logged_model(read(startup_log(arguments))) == "org/m"
+
+
 def test_the_engines_config_stands_in_for_arguments_that_were_cut_short():
     start = read(
         "non-default args: {'tensor_parallel_si\n"

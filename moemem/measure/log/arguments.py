@@ -37,10 +37,14 @@ _MOE_BACKENDS = {
 
 
 def logged_model(start: LoggedStart) -> str | None:
-    for line, names in ((start.arguments, "model_tag|model"), (start.engine_config, "model")):
-        if match := re.search(rf"(?:^|')(?:{names})(?:=|': )'([^']{{1,1000}})'", line or ""):
-            return match[1]
-    return None
+    given = _literal(start.arguments or "")
+    named = isinstance(given, dict) and (given.get("model_tag") or given.get("model"))
+    if isinstance(named, str) and named.isprintable():
+        return named
+    # In a line that is cut short, a key called `model` may be the draft's.
+    match = re.match(r"model='([^']{1,1000})'", start.engine_config or "")
+    match = match or re.match(r"\{'model_tag': '([^']{1,1000})'", start.arguments or "")
+    return match[1] if match else None
 
 
 def logged_flags(start: LoggedStart) -> list[str]:
