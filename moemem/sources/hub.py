@@ -36,8 +36,8 @@ def fetch_files(repo_id: str, revision: str | None, names: Iterable[str]) -> dic
 
 def fetch_range(repo_id: str, revision: str | None, name: str, start: int, count: int) -> bytes:
     """Part of a file. Nothing past it is read, even from a server that sends the whole."""
-    from huggingface_hub import get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+    from huggingface_hub import get_session, hf_hub_url, hf_raise_for_status
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     def request() -> bytes:
         url = hf_hub_url(repo_id, name, revision=revision)

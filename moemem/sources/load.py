@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from moemem.errors import InputError, UnsupportedError, did_you_mean
 from moemem.model.config import Config
 from moemem.model.description import Model
-from moemem.model.families import FAMILIES, architecture_of, describe
+from moemem.model.families import describe
 from moemem.sources import spec
 from moemem.sources.files import read_json_object
 from moemem.sources.locate import Location, locate
@@ -63,11 +63,9 @@ def _mistral_architecture(params: dict[str, Any], location: Location) -> str:
 
 
 def _describe_unknown(config: Config, location: Location) -> Model:
-    architecture = architecture_of(config)
-    raise UnsupportedError(
-        f"{config.where}: moemem has no family for {architecture!r:.80}."
-        + did_you_mean(architecture, FAMILIES)
-    )
+    from moemem.sources.unknown import describe_unknown
+
+    return describe_unknown(config, location)
 
 
 def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

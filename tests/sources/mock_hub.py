@@ -24,6 +24,7 @@ class MockHub(ThreadingHTTPServer):
     fails_on = None  # one file's name, or None for all
     stalls_on = None  # an HTTP method
     hangs_up = False
+    honours_ranges = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -44,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(*hub.failure)
         elif name not in hub.files:
             self.answer(404, "EntryNotFound")
-        elif request.byte_range:
+        elif request.byte_range and hub.honours_ranges:
             first, last = map(int, request.byte_range.removeprefix("bytes=").split("-"))
             self.answer(206, body=hub.files[name][first : last + 1])
         else:

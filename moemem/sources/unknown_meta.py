@@ -1,0 +1,50 @@
+"""A model's tensors, as transformers' own code builds them on the meta device."""
+
+import importlib.util
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from moemem.errors import UnsupportedError
+from moemem.model.remote_code import without_remote_code
+from moemem.sources.headers import Stored
+
+
+def meta_tensors(
+    config: Mapping[str, Any], architecture: str
+) -> tuple[dict[str, Stored], dict[str, Any]]:
+    """The tensors, and the config as its class completes it. No remote code is run."""
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise UnsupportedError("it is not installed (pip install 'moemem[verify]')")
+    import torch
+    import transformers
+
+    model_class = _model_class(config.get("model_type"), architecture)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.device("meta"):
+            parsed = model_class.config_class.from_dict(without_remote_code(config))
+            model = model_class(parsed)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise UnsupportedError(
+            f"version {transformers.__version__} cannot build it ({type(error).__name__}: {cause})"
+        ) from error
+
+    wide = tuple(model._keep_in_fp32_modules_strict or ())
+    tensors = {
+        name: Stored(tuple(tensor.shape), "F32" if name.endswith(wide) else "BF16")
+        for name, tensor in model.named_parameters()
+    }
+    aliases = {alias: getattr(parsed, alias, None) for alias in parsed.attribute_map}
+    return tensors, parsed.to_dict() | aliases
+
+
+def _model_class(model_type: object, architecture: str) -> Any:
+    """Only the class that the config names: many new models keep an older one's `model_type`."""
+    import transformers
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(str(model_type), "")
+    if name.lower() != architecture.lower():
+        raise UnsupportedError(f"version {transformers.__version__} has no such text model")
+    return getattr(transformers, name)
