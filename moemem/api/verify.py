@@ -1,11 +1,13 @@
-"""`verify`: set the prediction beside real layers, or beside a real start of the engine."""
+"""`verify`: set the prediction beside MoE layers that another project's code builds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from moemem.api.deployment import make_deployment
 from moemem.api.estimate import ASSUMED_GPU
+from moemem.api.forward import measure_forward
 from moemem.api.verify_results import Backend, ModelCheck, Verification
 from moemem.engine.deployment import Deployment
 from moemem.engine.versions import find_release
@@ -44,7 +46,7 @@ def verify(
     environment: Mapping[str, str] | None = None,
     progress: "Progress" = iter,
 ) -> Verification:
-    """Build each model's MoE layers with another project's code, and compare them with ours.
+    """Compare the routed experts of each model, or of a built-in set, tensor by tensor.
 
     Without `gpu` they stay on the meta device. With `forward_tokens`, one layer also runs.
     """
@@ -55,47 +57,53 @@ def verify(
     )
     chosen = asked.layout.rank(rank)
     sources = [_load_moe(name, asked) for name in models or BUILT_IN]
-
     require_extra()
     from moemem.api.verify_layers import META, LayerRequest, check_layers
 
-    device = cuda_device() if gpu else META
-    asked = replace(asked, gpu=gpu_of(device)) if gpu else asked
-    request = LayerRequest(chosen, device, all_layers, progress)
-    # transformers knows nothing of an old release's faults, so only vLLM's check follows it.
-    installed = asked
-    backends: list[Backend] = [backend or "transformers"]
+    request = LayerRequest(chosen, cuda_device() if gpu else META, all_layers, progress)
+    asked = replace(asked, gpu=gpu_of(request.device)) if gpu else asked
+    # transformers has none of an old release's faults, so only vLLM's check follows that release.
+    deployments: dict[Backend, Deployment] = {"transformers": asked}
     if backend == "vllm" or (gpu and is_installed("vllm")):
-        installed = replace(
-            asked, release=find_release(engine_version or installed_version("vllm"))
-        )
-        backends = [backend] if backend else [*backends, "vllm"]
-    deployments = {"transformers": asked, "vllm": installed}
+        release = find_release(engine_version or installed_version("vllm"))
+        deployments["vllm"] = replace(asked, release=release)
+    served = deployments.get("vllm", asked)
 
-    results = [
+    checks = [
+        tuple(
+            check_layers(name, source, _quantized(source, deployments[name]), request)
+            for name in ([backend] if backend else deployments)
+        )
+        for source in sources
+    ]
+    results = tuple(
         ModelCheck(
             model=source.name,
             origin=source.origin,
             layout=str(asked.layout),
             rank=rank,
             assumed_quantization=_assumed(source, asked),
-            checks=tuple(
-                check_layers(name, source, _quantized(source, deployments[name]), request)
-                for name in backends
+            checks=layers,
+            # After all layers, because a faulty kernel can ruin the CUDA context.
+            forward=None
+            if forward_tokens is None or any(check.status == "refused" for check in layers)
+            else measure_forward(
+                source, _quantized(source, served), rank=rank, tokens=forward_tokens
             ),
         )
-        for source in sources
-    ]
-    warnings = [*installed.release.warnings, *asked.options.warnings]
-    warnings += (warning for source in sources for warning in source.warnings)
-    if forward_tokens is not None:  # last, because a faulty kernel can ruin the CUDA context
-        for index, source in enumerate(sources):
-            deployment = _quantized(source, installed)
-            forward = measure_forward(source, deployment, rank=rank, tokens=forward_tokens)
-            results[index] = results[index].model_copy(update={"forward": forward})
-            warnings += forward.warnings
-    card = asked.gpu.name if gpu else None
-    return Verification(gpu=card, models=tuple(results), warnings=tuple(dict.fromkeys(warnings)))
+        for source, layers in zip(sources, checks, strict=True)
+    )
+    warnings = dict.fromkeys(
+        chain(
+            served.release.warnings,
+            asked.options.warnings,
+            *(source.warnings for source in sources),
+            *(result.forward.warnings for result in results if result.forward),
+        )
+    )
+    return Verification(
+        gpu=asked.gpu.name if gpu else None, models=results, warnings=tuple(warnings)
+    )
 
 
 def _load_moe(name: str, deployment: Deployment) -> Source:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
+from moemem.api.audit_results import AuditResult
 from moemem.api.forward_results import Forward
 from moemem.api.results import Record, Result
 
@@ -57,21 +58,24 @@ class ModelCheck(Record):
     model: str
     origin: str
     layout: str
-    rank: int
+    rank: int | None = None
     assumed_quantization: str | None = None  # where neither the model nor a flag named any
     checks: tuple[BackendCheck, ...] = ()
     forward: Forward | None = None
+    engine: AuditResult | None = None
 
     @property
     def passed(self) -> bool:
-        return all(check.status in ("matches", "not_checked") for check in self.checks) and (
-            self.forward is None or self.forward.passed
+        return (
+            all(check.status in ("matches", "not_checked") for check in self.checks)
+            and (self.forward is None or self.forward.passed)
+            and (self.engine is None or bool(self.engine.matches))
         )
 
     @property
     def was_checked(self) -> bool:
         has_layers = any(check.status != "not_checked" for check in self.checks)
-        return bool(has_layers or self.forward)
+        return bool(has_layers or self.forward or self.engine)
 
 
 class Verification(Result):

@@ -6,10 +6,13 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from moemem.api.forward import DEFAULT_TOKENS
 from moemem.api.verify import verify
+from moemem.api.verify_engine import verify_engine
 from moemem.api.verify_results import Backend
 from moemem.cli.output import finish, json_option
 from moemem.cli.serve import ServeCommand
+from moemem.errors import InputError
 from moemem.report.verify import render
 
 LayerT = TypeVar("LayerT")
@@ -22,27 +25,70 @@ LayerT = TypeVar("LayerT")
 @click.option(
     "--backend",
     type=click.Choice(get_args(Backend)),
-    help="Whose layers to build. Default: transformers', and with --gpu vLLM's too.",
+    help="Whose layers to build. Default: transformers', and with --gpu vLLM's too if installed.",
 )
 @click.option("--rank", type=int, default=0, metavar="N", help="The GPU to stand for. Default: 0.")
+@click.option("--forward", is_flag=True, help="Also run a layer: its workspace and padded routes.")
+@click.option(
+    "--tokens",
+    metavar="N,N,...",
+    help=f"Batch sizes for --forward. Default: {','.join(map(str, DEFAULT_TOKENS))}.",
+)
+@click.option(
+    "--engine", is_flag=True, help="Start vLLM on dummy weights, and check `fit` instead."
+)
 @click.option(
     "--engine-version",
     metavar="VERSION",
-    help="The vLLM release to predict for. Default: the installed one.",
+    help="The vLLM release to predict for. Default: the installed one, or else the newest known.",
 )
 @json_option
-def command(models: tuple[str, ...], as_json: bool, **request: Any) -> None:
-    """Check the prediction against real MoE layers.
+def command(
+    models: tuple[str, ...],
+    gpu: bool,
+    all_layers: bool,
+    backend: Backend | None,
+    rank: int,
+    forward: bool,
+    tokens: str | None,
+    engine: bool,
+    as_json: bool,
+    **deployment: Any,
+) -> None:
+    """Check the prediction against real MoE layers, or a real start.
 
-    With no MODEL, checks a built-in set, gated and non-gated. A 16-bit model is checked
-    with --quantization fp8 unless a flag names another.
+    With no MODEL, checks a built-in set, gated and non-gated. The layers of a 16-bit model are
+    checked with --quantization fp8, unless that flag names another format.
     """
-    progress = _progress_bar if request["all_layers"] else iter
-    finish(verify(*models, progress=progress, **request), render, as_json=as_json)
+    if tokens is not None and not forward:
+        raise InputError("--tokens goes with --forward.")
+    if engine:
+        if not gpu or any((all_layers, backend, rank, forward)):
+            raise InputError(
+                "--engine needs --gpu, and takes none of --all-layers, --backend, --rank "
+                "and --forward."
+            )
+        finish(verify_engine(*models, **deployment), render, as_json=as_json)
+    result = verify(
+        *models,
+        gpu=gpu,
+        backend=backend,
+        all_layers=all_layers,
+        rank=rank,
+        forward_tokens=_token_counts(tokens) if forward else None,
+        progress=_progress_bar if all_layers else iter,
+        **deployment,
+    )
+    finish(result, render, as_json=as_json)
+
+
+def _token_counts(text: str | None) -> Sequence[int]:
+    try:
+        return DEFAULT_TOKENS if text is None else [int(count) for count in text.split(",")]
+    except ValueError:
+        raise InputError(f"--tokens takes counts such as 1,32,512, not {text!r:.60}.") from None
 
 
 def _progress_bar(layers: Sequence[LayerT]) -> Iterator[LayerT]:
-    with click.progressbar(
-        layers, label="Allocating layers", show_pos=True, file=sys.stderr
-    ) as bar:
+    with click.progressbar(layers, label="Allocating", show_pos=True, file=sys.stderr) as bar:
         yield from bar

@@ -63,6 +63,13 @@ def cuda_device() -> "torch.device":
     return torch.device("cuda", torch.cuda.current_device())
 
 
+def visible_gpus() -> int:
+    """Counted without a CUDA context, which would take memory from an engine that starts next."""
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def gpu_of(device: "torch.device") -> Gpu:
     import torch
 

@@ -50,8 +50,9 @@ def main() -> None:
         handler.setLevel(logging.DEBUG)
     read_unknown_config_plainly(folder)
     # The usage context selects the batch sizes of `vllm serve`.
-    LLMEngine.from_engine_args(engine_arguments(folder, flags), UsageContext.OPENAI_API_SERVER)
-    os._exit(0)  # an orderly shutdown can hang, and the parent ends the workers
+    arguments = engine_arguments(folder, flags)
+    _engine = LLMEngine.from_engine_args(arguments, UsageContext.OPENAI_API_SERVER)
+    os._exit(0)  # while it is still held: a shutdown can hang, and the parent ends the workers
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Running another project's model code on a Hugging Face config."""
 
 import json
+import logging
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from moemem.errors import MoememError, UnsupportedError
+from moemem.model.remote_code import without_remote_code
 
 
 class CannotMeasure(UnsupportedError):
@@ -17,9 +19,11 @@ class CannotMeasure(UnsupportedError):
 
 @contextmanager
 def foreign_code(failure: str) -> Iterator[None]:
-    """Keep its prints off standard output, and report its exceptions after `failure`."""
+    """Keep its chatter out of our output, and report its exceptions after `failure`."""
     import torch
 
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -27,19 +31,13 @@ def foreign_code(failure: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise CannotMeasure(f"{failure} ({summary(error)})") from error
+    finally:
+        logging.disable(disabled)
 
 
 def summary(error: BaseException) -> str:
     message = " ".join(str(error).split())[:400]
     return f"{type(error).__name__}: {message}".removesuffix(": ")
-
-
-def without_remote_code(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: without_remote_code(value) if isinstance(value, Mapping) else value
-        for key, value in config.items()
-        if key != "auto_map"
-    }
 
 
 @contextmanager

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from moemem.measure.experts import Tensors, layer_index, zeros_like
 from moemem.measure.foreign import foreign_code
@@ -45,7 +47,8 @@ class VllmLayer:
         }
         if self.quantizes_online:
             experts.quant_method = copy.copy(experts.quant_method)
-            with foreign_code(f"vLLM's {self.method} cannot quantize on {device}"):
+            kernels = _ShapesOnly() if device.type == "meta" else nullcontext()
+            with foreign_code(f"its {self.method} cannot quantize on {device}"), kernels:
                 experts.quant_method.process_weights_after_loading(experts)
         return _expert_tensors(experts)
 
@@ -62,6 +65,13 @@ class VllmLayer:
             for part in self.block.modules():
                 if "quant_method" in vars(part) | part._modules:
                     part.quant_method.process_weights_after_loading(part)
+
+
+class _ShapesOnly(TorchDispatchMode):
+    """Skips kernels that return nothing: they decide no shape, and vLLM's cannot run on meta."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {})) if func._schema.returns else None
 
 
 def moe_layers(rank: VllmRank) -> list[VllmLayer]:

@@ -46,8 +46,9 @@ def vllm_rank(
         raise UnsupportedError("vLLM's layers cannot be built beside a running process group.")
     with ExitStack() as stack:
         stack.callback(release_unused)
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET | os.environ | options.environment))
-        with foreign_code("vLLM cannot build this model here"):
+        variables = {**_QUIET, **os.environ, **options.environment}
+        stack.enter_context(mock.patch.dict(os.environ, variables))
+        with foreign_code("it cannot build this model here"):
             from vllm.config import set_current_vllm_config
             from vllm.model_executor.model_loader.utils import initialize_model
             from vllm.utils.torch_utils import set_default_torch_dtype

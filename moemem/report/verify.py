@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
-from moemem.api.verify_results import BackendCheck, Comparison, ModelCheck, Verification
-from moemem.report.text import table
+from moemem.api.verify_results import BackendCheck, Comparison, ModelCheck, Total, Verification
+from moemem.report import audit
+from moemem.report.forward import render_forward
+from moemem.report.text import paragraph, table
 
 _NAMES = {"transformers": "transformers", "vllm": "vLLM"}
 _PROVES = {
     "transformers": "transformers proves gating, widths and scales, but not what vLLM allocates.",
-    "vllm": "vLLM proves what the installed release creates on the rank, before any repacking.",
+    "vllm": "vLLM proves what the installed release creates, before any repacking.",
 }
-_HEADERS = ("Layer", "Tensor", "Shape", "Predicted", "Measured", "Difference", "Allocated")
+_HEADERS = ("Tensor", "Predicted", "Measured", "Difference", "Allocated")
+_ENDINGS = ("Passed.", "FAILED.", "Not verified: there is a model that no back end could check.")
 
 
 def render(result: Verification) -> str:
@@ -19,45 +22,55 @@ def render(result: Verification) -> str:
 
 
 def _model(model: ModelCheck) -> Iterator[str]:
-    title = f"{model.model}, {model.layout}, rank {model.rank} ({model.origin})"
+    if model.engine:
+        yield audit.render(model.engine)
+        return
+    title = [f"{model.model}, {model.layout}, rank {model.rank}", f"Source: {model.origin}"]
     if assumed := model.assumed_quantization:
-        title += f"\nIts weights are not quantized, so it is checked with --quantization {assumed}."
-    yield title
-    for check in model.checks:
-        yield "\n".join(_check(check))
+        title.append(f"Its weights are not quantized, so --quantization {assumed} is assumed.")
+    yield "\n".join(title)
+    yield from ("\n".join(_check(check)) for check in model.checks)
+    if model.forward:
+        yield render_forward(model.forward)
 
 
 def _check(check: BackendCheck) -> Iterator[str]:
     backend = f"{_NAMES[check.backend]} {check.backend_version}"
+    prediction = f"the prediction for vLLM {check.engine_version}"
     if check.total is None:
-        yield f"{backend}: {check.status.replace('_', ' ')}. {' '.join(check.notes)}"
-        return
-    verdict = "matches" if check.status == "matches" else "DIFFERS from"
-    yield f"{backend} ({', '.join(check.methods)}) {verdict} the prediction for vLLM {check.engine_version}."
-
-    rows = [
-        (
-            _span(layer.indices) if tensor is layer.tensors[0] else "",
-            tensor.name,
-            _shape(tensor.measured_shape),
-            *_sizes(tensor),
+        lead = (
+            f"Refused, by {prediction}"
+            if check.status == "refused"
+            else f"{backend} cannot check it"
         )
-        for layer in check.layers
-        for tensor in layer.tensors
-    ]
-    count = sum(len(layer.indices) for layer in check.layers)
-    rows.append(("", "total", f"{count} of {check.moe_layers} layers", *_sizes(check.total)))
-    columns = len(_HEADERS) - (check.total.allocated_bytes is None)
-    yield table(_HEADERS[:columns], (row[:columns] for row in rows), "lllrrrr"[:columns])
-    if check.total.reserved_bytes is not None:
-        yield f"The allocator reserved {check.total.reserved_bytes:,} bytes for them."
-    yield from dict.fromkeys(
-        f"{tensor.name} differs: predicted {_shape(tensor.predicted_shape)}, measured {_shape(tensor.measured_shape)}."
+        yield paragraph(f"{lead}: {' '.join(check.notes)}")
+        return
+    yield f"{backend} {'matches' if check.status == 'matches' else 'DIFFERS from'} {prediction}."
+    yield _table(check, check.total)
+    differences = dict.fromkeys(
+        f"{tensor.name} differs: predicted {_shape(tensor.predicted_shape)}, "
+        f"measured {_shape(tensor.measured_shape)}."
         for layer in check.layers
         for tensor in layer.tensors
         if tensor.difference_bytes
     )
-    yield from check.notes
+    reserved = check.total.reserved_bytes
+    yield f"Built by {', '.join(check.methods)}" + (
+        f"; {reserved:,} bytes reserved." if reserved else "."
+    )
+    yield from map(paragraph, (*differences, *check.notes))
+
+
+def _table(check: BackendCheck, total: Total) -> str:
+    rows: list[tuple[str, ...]] = []
+    for layer in check.layers:
+        first, *others = layer.indices
+        rows.append((f"Layer {first}" + f" and {len(others)} alike" * bool(others), *[""] * 4))
+        rows += [(f"- {tensor.name}", *_sizes(tensor)) for tensor in layer.tensors]
+    count = sum(len(layer.indices) for layer in check.layers)
+    rows.append((f"Total, {count} of {check.moe_layers}", *_sizes(total)))
+    columns = len(_HEADERS) - (total.allocated_bytes is None)
+    return table(_HEADERS[:columns], (row[:columns] for row in rows), "lrrrr"[:columns])
 
 
 def _footer(result: Verification) -> Iterator[str]:
@@ -67,9 +80,7 @@ def _footer(result: Verification) -> Iterator[str]:
     elif used:
         yield "Compared on the meta device, in bytes: nothing was allocated. --gpu measures."
     yield from (text for backend, text in _PROVES.items() if backend in used)
-    yield {0: "Passed.", 1: "FAILED.", 2: "Not verified: no back end could check a model."}[
-        result.exit_status
-    ]
+    yield _ENDINGS[result.exit_status]
 
 
 def _sizes(item: Comparison) -> tuple[str, ...]:
@@ -79,9 +90,4 @@ def _sizes(item: Comparison) -> tuple[str, ...]:
 
 
 def _shape(shape: tuple[int, ...] | None) -> str:
-    return "none" if shape is None else "×".join(map(str, shape))
-
-
-def _span(indices: tuple[int, ...]) -> str:
-    first, last = indices[0], indices[-1]
-    return str(first) if first == last else f"{first}..{last}, each"
+    return "none" if shape is None else " × ".join(map(str, shape))

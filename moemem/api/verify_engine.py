@@ -1,0 +1,98 @@
+"""`verify --gpu --engine`: start the installed vLLM, and compare its budget with `fit`'s."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from moemem.api.audit import audit
+from moemem.api.audit_results import AuditResult
+from moemem.api.deployment import make_deployment, with_config_file
+from moemem.api.fit import fit_source
+from moemem.api.verify_results import ModelCheck, Verification
+from moemem.engine.deployment import Deployment
+from moemem.errors import InputError, UnsupportedError
+from moemem.measure.device import installed_version, visible_gpus
+from moemem.measure.engine_start import start_engine
+from moemem.redact import redact
+from moemem.sources.load import Source, load_model
+
+
+def verify_engine(
+    *models: str,
+    engine_version: str | None = None,
+    flags: Sequence[str] = (),
+    environment: Mapping[str, str] | None = None,
+) -> Verification:
+    """Start each model in turn, on dummy weights and with `vllm serve`'s defaults."""
+    if not models:
+        raise InputError("--engine needs a MODEL to start.")
+    installed = installed_version("vllm")
+    flags, environment = with_config_file(flags), environment or {}
+    deployment = make_deployment(
+        gpu=None, engine_version=engine_version or installed, flags=flags, environment=environment
+    )
+    _check_layout(deployment)
+    options = deployment.options
+    sources = [
+        load_model(name, revision=options.revision, overrides=options.hf_overrides)
+        for name in models
+    ]
+    for source in sources:
+        fit_source(source, deployment)  # what it cannot size should fail before minutes are spent
+
+    starts = [
+        _start(name, source, deployment, flags, environment)
+        for name, source in zip(models, sources, strict=True)
+    ]
+    checks = (
+        ModelCheck(
+            model=source.name, origin=source.origin, layout=str(deployment.layout), engine=start
+        )
+        for source, start in zip(sources, starts, strict=True)
+    )
+    warnings = dict.fromkeys(warning for start in starts for warning in start.warnings)
+    return Verification(gpu=deployment.gpu.name, models=tuple(checks), warnings=tuple(warnings))
+
+
+def _check_layout(deployment: Deployment) -> None:
+    layout = deployment.layout
+    if layout.dp > 1 or (deployment.options.nnodes or 1) > 1:
+        raise UnsupportedError(
+            "--engine starts one engine on one node. Run `moemem audit` on that server's log."
+        )
+    if layout.gpus > (count := visible_gpus()):
+        raise UnsupportedError(
+            f"--engine needs {layout.gpus} GPUs for {layout}, and torch sees {count}. "
+            "Without --engine, one GPU can check the MoE layers of any rank."
+        )
+
+
+def _start(
+    name: str,
+    source: Source,
+    deployment: Deployment,
+    flags: Sequence[str],
+    environment: Mapping[str, str],
+) -> AuditResult:
+    with tempfile.TemporaryDirectory(prefix="moemem-") as folder:
+        log = Path(folder, "start.log")
+        start_engine(source.config, flags, environment, log)
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        result = audit(
+            log,
+            model=name,
+            gpu=deployment.gpu.name,
+            gpu_memory=f"{deployment.gpu.memory_bytes}B",
+            engine_version=str(deployment.release),
+            flags=flags,
+            environment=environment,
+        )
+    failure = result.failure
+    if result.outcome == "unfinished" or (failure and failure.cause in ("other", "free_memory")):
+        cause = f"{failure.explanation} {failure.message}" if failure else redact(last_line)[:400]
+        advice = " An encoder needs files beside the config: add --language-model-only."
+        raise UnsupportedError(
+            f"vLLM did not start {source.name}, which proves nothing about its budget. {cause}"
+            + advice * bool(source.model.vision and not deployment.options.language_model_only)
+        )
+    return result
