@@ -115,8 +115,7 @@ def _budget(start: Start, ledger: Ledger) -> dict[str, Any]:
             cudagraph_mode=settings.graph_mode,
         ),
         "weights": results.LoadedWeights(
-            **dict(weights_record(weights))
-            | {"resident_bytes": ledger.amount("weights", "draft").bytes},
+            **dict(weights_record(weights)) | {"resident_bytes": ledger.resident.bytes},
             load_peak_bytes=ledger.load_peak.bytes,
         ),
         "layers": layer_records(weights),

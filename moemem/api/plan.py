@@ -7,7 +7,14 @@ from dataclasses import replace
 from moemem.api.deployment import make_deployment, with_config_file
 from moemem.api.fit_results import Plan, PlanResult
 from moemem.api.workload import load_workload, option_fields
-from moemem.budget.search import MOST_GPUS, NODE_GPUS, offers_fp8_kv, smallest
+from moemem.budget.search import (
+    MOST_GPUS,
+    NODE_GPUS,
+    flags_between,
+    gpu_counts,
+    offers_fp8_kv,
+    smallest,
+)
 from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.defaults import served_length
@@ -19,6 +26,7 @@ from moemem.sources.load import load_model
 from moemem.units import ceil_div
 
 _GPU_LIMIT = 1024
+_SMALL_NODES = {"DGX-Spark": 1, "GH200-96GB": 1, "GB200": 4, "GB300": 4}
 
 
 def plan(
@@ -58,23 +66,11 @@ def plan(
     ]
 
     limits = {card: min(filter(None, (card.count, gpus)), default=MOST_GPUS) for card in cards}
-    plans = []
-    for card, most in limits.items():
-        for start, added in _smallest_by_dtype(workload, replace(base, gpu=card), most):
-            layout = start.deployment.layout
-            added = [*layout.flags(), *added]
-            plans.append(
-                Plan(
-                    gpu=card.name,
-                    gpus=layout.gpus,
-                    nodes=ceil_div(layout.gpus, NODE_GPUS),
-                    layout=str(layout),
-                    kv_cache_dtype=start.settings.kv_dtype,
-                    total_bytes=layout.gpus * card.memory_bytes,
-                    flags=("--gpu", card.name, *added),
-                    **option_fields(start, source.name, [*flags, *added], concurrency),
-                )
-            )
+    plans = [
+        _plan(start, base, source.name, flags, concurrency)
+        for card, most in limits.items()
+        for start in _smallest_by_dtype(workload, replace(base, gpu=card), gpu_counts(most))
+    ]
     return PlanResult(
         model=source.name,
         engine_version=str(base.release),
@@ -87,13 +83,29 @@ def plan(
 
 
 def _smallest_by_dtype(
-    workload: Workload, deployment: Deployment, most: int
-) -> Iterator[tuple[Start, list[str]]]:
+    workload: Workload, deployment: Deployment, counts: list[int]
+) -> Iterator[Start]:
     """With the cache as it is, and in FP8 where that saves GPUs."""
-    if start := smallest(workload, deployment, most=most):
-        most = start.deployment.layout.gpus - 1
-        yield start, []
-    if most and offers_fp8_kv(workload, deployment):
-        narrow = deployment.with_options(kv_cache_dtype="fp8")
-        if start := smallest(workload, narrow, most=most):
-            yield start, ["--kv-cache-dtype", "fp8"]
+    if start := smallest(workload, deployment, counts):
+        counts = counts[: counts.index(start.deployment.layout.gpus)]
+        yield start
+    narrow = deployment.with_options(kv_cache_dtype="fp8")
+    if offers_fp8_kv(workload, deployment) and (start := smallest(workload, narrow, counts)):
+        yield start
+
+
+def _plan(start: Start, base: Deployment, name: str, flags: list[str], concurrency: int) -> Plan:
+    card, layout, kv_dtype = start.deployment.gpu, start.deployment.layout, start.settings.kv_dtype
+    narrowed = start.deployment.options.kv_cache_dtype != base.options.kv_cache_dtype
+    dtype_flags = ["--kv-cache-dtype", kv_dtype] if narrowed else []
+    serve_flags = [*flags, *flags_between(base.layout, layout), *dtype_flags]
+    return Plan(
+        gpu=card.name,
+        gpus=layout.gpus,
+        nodes=ceil_div(layout.gpus, _SMALL_NODES.get(card.name, NODE_GPUS)),
+        layout=str(layout),
+        kv_cache_dtype=kv_dtype,
+        total_bytes=layout.gpus * card.memory_bytes,
+        flags=("--gpu", card.name, *layout.flags(), *dtype_flags),
+        **option_fields(start, name, serve_flags, concurrency),
+    )

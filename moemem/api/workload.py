@@ -12,6 +12,7 @@ from moemem.errors import InputError, MoememError
 from moemem.model.config import Config
 from moemem.sources.load import Source, read_config
 from moemem.sources.locate import locate
+from moemem.units import ceil_div
 
 MOST_REQUESTS = 10**7
 
@@ -32,7 +33,7 @@ def option_fields(
     """Those of `Option`, but its flags. `flags` are all of vLLM's."""
     ledger, options = start.tightest, start.deployment.options
     replicas, kv = start.deployment.layout.dp, start.kv(ledger).bytes
-    needed = start.needed_bytes(ledger, start.length, -(-concurrency // replicas))
+    needed = start.needed_bytes(ledger, start.length, ceil_div(concurrency, replicas))
     return {
         "command": serve_command(name, flags, options.environment),
         "kv_cache_bytes": kv,

@@ -1,12 +1,17 @@
-"""The tensors alive at the worst moment of a forward pass."""
+"""The tensors alive at the worst moment of a forward pass.
 
-from moemem.budget.terms import NOTHING, Amount, exactly, largest
+The formulas count what allocator traces of vLLM 0.22, 0.29 and 0.35 showed on an H100.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from moemem.budget.terms import Amount, exactly, largest
 from moemem.budget.worker import Worker
 from moemem.budget.workspace import LIBRARY_KERNELS, Workspace, batched_workspace, moe_workspace
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, variable
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block
-from moemem.model.blocks.feed_forward import Mlp
+from moemem.model.blocks.feed_forward import Experts, Mlp
 from moemem.model.blocks.latent import CompressedAttention, Indexer, LatentAttention
 from moemem.model.blocks.recurrent import (
     DeltaAttention,
@@ -15,24 +20,27 @@ from moemem.model.blocks.recurrent import (
     Mamba2,
     ShortConvolution,
 )
-from moemem.units import MIB
+from moemem.units import GIB, MIB
 from moemem.weights.experts import ExpertShard
 
 
-def forward_peak(worker: Worker, tokens: int) -> Amount:
-    scale = worker.fitted["compiled_scale" if worker.settings.compiled else "eager_scale"]
-    stream = 3 * worker.model.residual_streams * worker.hidden_bytes * tokens
-    widest = max(_channels(worker, block) for block in worker.distinct_blocks)
-    peaks = [scale.times(stream + widest * worker.element_bytes * tokens)]
-    peaks += [scale.times(stream) + _expert_peak(worker, shard, tokens) for shard in worker.shards]
-    return largest(*peaks)
+def step_peak(worker: Worker, tokens: int) -> Amount:
+    """In a real step, where the recurrent layers scan their input."""
+    channels = (
+        _channels(worker, b) + _scan_channels(b) // worker.tp for b in worker.distinct_blocks
+    )
+    return _peak(worker, tokens, max(channels))
 
 
 def profile_peak(worker: Worker) -> Amount:
     """vLLM's profile run skips attention, and allocates its largest temporaries in its place."""
     tokens = worker.settings.batch_tokens
-    stream = exactly(5 * worker.hidden_bytes * tokens)
-    return largest(forward_peak(worker, tokens), stream + _attention_stand_ins(worker))
+    widest = max(_channels(worker, block) for block in _blocks_beside_workspace(worker))
+    stand_ins = (
+        _alive(worker, tokens, _channels(worker, block)) + size
+        for block, size in _attention_stand_ins(worker)
+    )
+    return largest(_peak(worker, tokens, widest), *stand_ins)
 
 
 def expert_workspace(worker: Worker, shard: ExpertShard, tokens: int) -> Workspace:
@@ -47,9 +55,12 @@ def expert_workspace(worker: Worker, shard: ExpertShard, tokens: int) -> Workspa
     return moe_workspace(shard, tokens, worker.deployment.release)
 
 
-def indexers(worker: Worker) -> list[Indexer]:
-    blocks = [*worker.blocks(LatentAttention), *worker.blocks(CompressedAttention)]
-    return [block.indexer for block in blocks if block.indexer]
+def indexers(worker: Worker) -> Iterator[tuple[Block, Indexer, int]]:
+    """Each block with a sparse-attention indexer, and the keys that it caches for one request."""
+    for block in worker.distinct_blocks:
+        if isinstance(block, LatentAttention | CompressedAttention) and block.indexer:
+            ratio = block.ratio if isinstance(block, CompressedAttention) else block.indexer.pool
+            yield block, block.indexer, worker.settings.length // max(1, ratio)
 
 
 def context_chunk(worker: Worker) -> int:
@@ -58,8 +69,24 @@ def context_chunk(worker: Worker) -> int:
     return min(max(8 * settings.length, 4 * settings.sequences * worker.rules["block_size"]), 2**16)
 
 
+def _peak(worker: Worker, tokens: int, channels: int) -> Amount:
+    stream = _alive(worker, tokens, 0)
+    experts = (stream + _expert_peak(worker, shard, tokens) for shard in worker.shards)
+    return largest(_alive(worker, tokens, channels), *experts)
+
+
+def _alive(worker: Worker, tokens: int, channels: int) -> Amount:
+    """A block's own channels, beside the residual stream and the block's input and output."""
+    states = 3 * worker.model.residual_streams
+    if worker.drafts:  # the model's states wait while the draft runs
+        states += 2 + (worker.draft.taps if worker.draft else 1)
+    scale = worker.fitted["compiled_scale" if worker.settings.compiled else "eager_scale"]
+    return scale.times(tokens * (states * worker.hidden_bytes + channels * worker.element_bytes))
+
+
 def _expert_peak(worker: Worker, shard: ExpertShard, tokens: int) -> Amount:
-    transient = expert_workspace(worker, shard, tokens).transient_bytes
+    lasting, transient, _ = expert_workspace(worker, shard, tokens)
+    transient += 0 if worker.rules["keeps_moe_workspace"] else lasting
     replicas = worker.deployment.layout.dp
     gathered = tokens * replicas * worker.hidden_bytes if replicas > 1 else 0
     if shard.kernel in LIBRARY_KERNELS:
@@ -67,36 +94,75 @@ def _expert_peak(worker: Worker, shard: ExpertShard, tokens: int) -> Amount:
     return exactly(transient + gathered)
 
 
-def _attention_stand_ins(worker: Worker) -> Amount:
-    widths = [b.heads * (b.nope_dim + b.value_dim) for b in worker.blocks(LatentAttention)]
-    expanded = context_chunk(worker) * max(widths, default=0) // worker.tp * worker.element_bytes
-    name = "VLLM_SPARSE_INDEXER_MAX_LOGITS_MB"
-    logits = variable(worker.deployment, name, worker.rules["indexer_logits_mib"]) * MIB
-    return largest(exactly(expanded), exactly(logits) if indexers(worker) else NOTHING)
+def _blocks_beside_workspace(worker: Worker) -> Iterable[Block]:
+    """Leading dense layers have run before the first MoE layer allocates its workspace."""
+    routed = (i for i, layer in enumerate(worker.layers) if Experts in map(type, layer))
+    later = worker.layers[next(routed, 0) :]
+    return {id(block): block for layer in later for block in layer}.values()
+
+
+def _attention_stand_ins(worker: Worker) -> Iterator[tuple[Block, Amount]]:
+    for latent in worker.blocks(LatentAttention):
+        width = latent.heads // worker.tp * (latent.nope_dim + latent.value_dim)
+        yield latent, exactly(context_chunk(worker) * width * worker.element_bytes)
+    for block, _, keys in indexers(worker):
+        yield block, _index_logits(worker, keys)
+
+
+def _index_logits(worker: Worker, keys: int) -> Amount:
+    """A prefill's scores are cut to a budget. Those of a batch of decodes are only on SM100."""
+    settings, name = worker.settings, "VLLM_SPARSE_INDEXER_MAX_LOGITS_MB"
+    prefill = variable(worker.deployment, name, worker.rules["indexer_logits_mib"]) * MIB
+    rows = settings.sequences * (1 + settings.draft_tokens)
+    decode = 4 * rows * keys if worker.rules["indexer_profiles_decode"] else 0
+    likely = min(decode, 2 * GIB) if worker.generation == 10 else decode
+    return largest(exactly(prefill), Amount(likely, likely // 2, decode))
 
 
 def _channels(worker: Worker, block: Block) -> int:
-    """What a block holds for each token, beside the residual stream."""
+    """What a block holds for each token, in elements of the model's dtype."""
     tp = worker.tp
     match block:
         case Attention():
-            queries = block.heads * block.head_dim // tp
-            keys = max(1, block.kv_heads // tp) * (block.head_dim + block.value_dim)
-            return queries * (2 + bool(block.qk_norm) + 2 * (block.output_gate == "channel")) + keys
+            return _attention_channels(worker, block)
         case LatentAttention():
-            return block.heads * (block.nope_dim + block.rope_dim + block.value_dim) // tp
+            heads = block.heads // tp * (block.nope_dim + block.rope_dim + block.value_dim)
+            return heads + (block.query_rank or 0) + block.kv_rank
         case CompressedAttention():
             return 3 * block.heads * block.head_dim // tp
         case Mlp():
             return block.width * (3 if block.gated else 2) // tp
         case Mamba1():
-            return 4 * block.inner // tp
-        case Mamba2():
-            return 4 * block.heads * block.head_dim // tp
+            return 6 * block.inner // tp
+        case Mamba2():  # with several groups, its norm runs in float32
+            return (7 if block.groups > 1 else 5) * block.heads * block.head_dim // tp
         case GatedDeltaNet():
-            return 4 * (block.key_heads * block.key_dim + block.value_heads * block.value_dim) // tp
+            keys, values = block.key_heads * block.key_dim, block.value_heads * block.value_dim
+            return (6 * keys + 7 * values) // tp
         case DeltaAttention():
-            return 8 * block.heads * block.head_dim // tp
+            return 10 * block.heads * block.head_dim // tp
         case ShortConvolution():
-            return 4 * worker.model.hidden_size // tp
+            return 5 * worker.model.hidden_size // tp
+    return 0
+
+
+def _attention_channels(worker: Worker, block: Attention) -> int:
+    queries = block.heads // worker.tp * block.head_dim
+    keys = max(1, block.kv_heads // worker.tp) * block.head_dim
+    gate = 2 * queries if block.output_gate == "channel" else 0
+    projected_and_output = 2 * queries + 2 * keys + gate
+    if worker.settings.compiled:  # each compiled piece also keeps the attention before it
+        return projected_and_output + 2 * queries
+    fp8_copy = queries // 2 if any(shard.scheme for shard in worker.shards) else 0
+    return projected_and_output + (queries + keys if block.qk_norm else 0) + fp8_copy
+
+
+def _scan_channels(block: Block) -> int:
+    match block:
+        case Mamba2():
+            return 3 * block.heads * block.head_dim // 2
+        case GatedDeltaNet():
+            return 9 * block.value_heads * block.value_dim
+        case DeltaAttention():
+            return 9 * block.heads * block.head_dim
     return 0

@@ -13,15 +13,19 @@ from moemem.weights.tensors import total_bytes
 
 def shared_workspace(worker: Worker) -> int:
     """One buffer grows to the largest request of any layer (v1/worker/workspace.py)."""
-    settings, factor = worker.settings, worker.rules["indexer_workspace_factor"]
+    settings = worker.settings
+    factor = worker.rules["long_sparse_prefill_factor"] if settings.length > 2**18 else 5
     requests = [
         expert_workspace(worker, shard, settings.batch_tokens).lasting_bytes
         for shard in worker.shards
+        if worker.rules["keeps_moe_workspace"]
     ]
-    requests += [factor * settings.length * (indexer.head_dim + 4) for indexer in indexers(worker)]
+    requests += [
+        8 * factor * keys * (indexer.head_dim + 4) for _, indexer, keys in indexers(worker)
+    ]
     if packs_sparse_latents(worker.deployment, settings):
         sparse = (block for block in worker.blocks(LatentAttention) if block.sparse)
-        requests += [5 * settings.length * 2 * (block.kv_rank + block.rope_dim) for block in sparse]
+        requests += [factor * settings.length * 2 * (b.kv_rank + b.rope_dim) for b in sparse]
     microbatches = 2 if worker.deployment.options.enable_dbo else 1
     return int(microbatches * max(requests, default=0))
 
@@ -39,7 +43,8 @@ def runner_buffers(worker: Worker) -> int:
 def attention_workspace(worker: Worker) -> int:
     """Made with the attention metadata, which the profile run does not build."""
     widths = [block.kv_rank + block.rope_dim for block in worker.blocks(LatentAttention)]
-    gathered = context_chunk(worker) * max(widths, default=0) * worker.element_bytes
+    networks = 1 + worker.drafts
+    gathered = networks * context_chunk(worker) * max(widths, default=0) * worker.element_bytes
     name = "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE"
     return gathered + _uses_flashinfer(worker) * variable(worker.deployment, name, 394 * MIB)
 

@@ -20,7 +20,8 @@ def context(worker: Worker) -> Amount:
     groups = sum(size > 1 for size in (layout.gpus, layout.tp, layout.pp, layout.dp, expert_group))
     host = _HOST_SHARE.get(worker.deployment.gpu.capability, NOTHING)
     communicators = _over_this_link(worker, worker.fitted["communicator_bytes"].times(groups))
-    return worker.fitted["context_bytes"].times() + communicators + host
+    cublas = worker.fitted["cublas_bytes"].times(worker.rules["baseline_holds_cublas"])
+    return worker.fitted["context_bytes"].times() + cublas + communicators + host
 
 
 def collectives(worker: Worker) -> Amount:

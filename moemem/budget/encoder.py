@@ -19,7 +19,8 @@ def encoder_peak(worker: Worker) -> Amount:
     whole = worker.deployment.options.mm_encoder_tp_mode == "data" or vision.heads % worker.tp
     shards = 1 if whole else worker.tp
     pixels = 2 * 3 * vision.patch_size**2
-    elements = pixels + 4 * vision.width + 2 * vision.mlp_width // shards
+    # Attention holds q, k and v, two copies of q and k for the rotation, and its output.
+    elements = pixels + 4 * vision.width + max(8 * vision.width, 2 * vision.mlp_width) // shards
     patch = worker.fitted["encoder_scale"].times(2 * elements * vision.patches_per_token)
     tokens = _profiled_tokens(worker)
     return Amount(patch.bytes * tokens.bytes, patch.low * tokens.low, patch.high * tokens.high)

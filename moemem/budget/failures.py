@@ -1,12 +1,13 @@
 """Every way that a start can run short of memory, and the verdict that follows."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from moemem.budget.ledger import Ledger
 from moemem.budget.start import Start
 from moemem.budget.terms import NOTHING, Amount, exactly
-from moemem.units import human_bytes
+from moemem.units import ceil_div, human_bytes
 
 Verdict = Literal["fits", "tight", "does_not_fit", "refused"]
 Cause = Literal[
@@ -38,15 +39,20 @@ def verdict_of(failures: Sequence[Failure]) -> Verdict:
 
 
 def find_failures(start: Start, concurrency: int) -> list[Failure]:
-    """Those that the ranges allow, in the order that vLLM would meet them, to the first certain."""
-    found: list[Failure] = []
+    """The first that is certain, in vLLM's order; or else all that the ranges allow."""
+    possible = []
+    for failure in chain(_start_up_failures(start), _concurrency(start, concurrency)):
+        if failure.certain:
+            return [failure]
+        possible.append(failure)
+    return possible
+
+
+def _start_up_failures(start: Start) -> Iterator[Failure]:
     for check in (_free_memory, _loading, _room, _request, _state_blocks, _warm_up):
-        failures = (failure for ledger in start.ledgers for failure in check(start, ledger))
-        if worst := max(failures, key=lambda failure: failure.shortfall.high, default=None):
-            found.append(worst)
-            if worst.certain:
-                return found
-    return found + list(_concurrency(start, concurrency))
+        failures = [failure for ledger in start.ledgers for failure in check(start, ledger)]
+        if failures:
+            yield max(failures, key=lambda failure: (failure.certain, failure.shortfall.high))
 
 
 def _free_memory(start: Start, ledger: Ledger) -> Iterator[Failure]:
@@ -64,24 +70,25 @@ def _free_memory(start: Start, ledger: Ledger) -> Iterator[Failure]:
 def _loading(start: Start, ledger: Ledger) -> Iterator[Failure]:
     shortfall = ledger.load_peak - ledger.free_at_start
     if shortfall.high > 0:
-        weights = ledger.amount("weights")
+        weights = ledger.resident
         peak = f" and {_size(ledger.load_peak)} while loading"
         yield Failure(
             "loading",
             shortfall,
             f"The weights alone take {_size(weights)} on each GPU"
             f"{peak if ledger.load_peak.bytes > weights.bytes else ''}, and about "
-            f"{_size(ledger.free_at_start)} is free. No KV setting can help.",
+            f"{_size(ledger.free_at_start)} is free. No KV setting can help.{_waste(ledger)}",
         )
 
 
 def _room(start: Start, ledger: Ledger) -> Iterator[Failure]:
-    if ledger.room.low <= 0 and not start.deployment.options.kv_cache_memory_bytes:
+    if ledger.room.high <= 0 and not start.deployment.options.kv_cache_memory_bytes:
         yield Failure(
             "no_kv_room",
             -ledger.room,
-            f"The weights take {_size(ledger.amount('weights'))} of the {_size(ledger.limit)} that "
-            f"vLLM may use, which leaves {_size(ledger.room)} for KV.{_batch_share(start, ledger)}",
+            f"The weights take {_size(ledger.resident)} of the {_size(ledger.limit)} that "
+            f"vLLM may use, which leaves {_size(ledger.room)} for KV."
+            f"{_culprit(ledger, -ledger.room.bytes)}",
         )
 
 
@@ -90,12 +97,13 @@ def _request(start: Start, ledger: Ledger) -> Iterator[Failure]:
     needed, room = start.needed_bytes(ledger, length), start.checked_room(ledger)
     if needed > room.low:
         longest = start.longest_context
+        enough = f": enough for {longest:,} tokens" if longest < length else ""
         yield Failure(
             "request_too_long",
             exactly(needed) - room,
             f"One request of {length:,} tokens needs {human_bytes(needed)} of KV on one GPU, which "
-            f"has {_size(room)}: enough for {longest:,} tokens."
-            f"{_batch_share(start, ledger, needed - room.bytes)}",
+            f"has about {_size(room)}{enough}."
+            f"{_culprit(ledger, needed - room.bytes)}",
         )
 
 
@@ -110,7 +118,7 @@ def _state_blocks(start: Start, ledger: Ledger) -> Iterator[Failure]:
                 "state_blocks",
                 shortfall,
                 f"CUDA graphs need a state block for each of {settings.sequences:,} sequences, and "
-                f"there is room for about {start.blocks:,}.",
+                f"there is room for about {start.blocks:,}: --max-num-seqs must be lower.",
             )
 
 
@@ -120,8 +128,8 @@ def _warm_up(start: Start, ledger: Ledger) -> Iterator[Failure]:
         yield Failure(
             "warm_up",
             -spare,
-            "Too little is left outside vLLM's budget: once KV is allocated, CUDA graphs and the "
-            f"sampler's warm-up leave {human_bytes(spare.low)} to {human_bytes(spare.high)} free.",
+            "Too little is left outside vLLM's budget for CUDA graphs and the sampler's warm-up, "
+            "which come after the KV cache is allocated.",
         )
 
 
@@ -129,7 +137,7 @@ def _concurrency(start: Start, concurrency: int) -> Iterator[Failure]:
     if concurrency == 1:
         return
     ledger, replicas = start.tightest, start.deployment.layout.dp
-    requests = -(-concurrency // replicas)
+    requests = ceil_div(concurrency, replicas)
     needed = start.needed_bytes(ledger, start.length, requests)
     shortfall = exactly(needed) - start.kv(ledger)
     wanted = f"{concurrency:,} requests of {start.length:,} tokens"
@@ -142,16 +150,19 @@ def _concurrency(start: Start, concurrency: int) -> Iterator[Failure]:
         yield Failure("concurrency", NOTHING, message)
 
 
-def _batch_share(start: Start, ledger: Ledger, shortfall: int | None = None) -> str:
-    """Names the batch where it is large enough to be the cause."""
-    batch = ledger.amount("moe_workspace") + ledger.amount("activations")
-    if batch.bytes <= (-ledger.room.bytes if shortfall is None else shortfall):
-        return ""
-    settings = start.settings
-    return (
+def _waste(ledger: Ledger) -> str:
+    doubled = ledger.worker.weights.expert_bytes(lambda shard: shard.doubled_bytes)
+    return f" {human_bytes(doubled)} of the weights is a doubled w13." if doubled else ""
+
+
+def _culprit(ledger: Ledger, shortfall: int) -> str:
+    """Names a fault, or the batch where that alone is larger than the shortfall."""
+    settings, batch = ledger.worker.settings, ledger.amount("moe_workspace", "activations")
+    blame = (
         f" A batch of {settings.batch_tokens:,} tokens and {settings.sequences:,} sequences takes "
         f"{_size(batch)} in activations and workspace."
     )
+    return _waste(ledger) or (blame if batch.bytes > shortfall > 0 else "")
 
 
 def _size(amount: Amount) -> str:

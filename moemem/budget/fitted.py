@@ -1,4 +1,4 @@
-"""Constants that no source code gives. `scripts/fit_constants.py` writes them from recorded runs."""
+"""Constants that no source code gives. scripts/fit_constants.py fits them to recorded runs."""
 
 from collections.abc import Mapping
 from functools import cache

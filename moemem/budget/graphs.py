@@ -1,6 +1,6 @@
 """CUDA graphs: how many vLLM captures (config/vllm.py), and the memory that they keep."""
 
-from moemem.budget.activations import forward_peak
+from moemem.budget.activations import step_peak
 from moemem.budget.terms import NOTHING, Amount
 from moemem.budget.worker import Worker
 from moemem.engine.defaults import variable
@@ -21,15 +21,18 @@ def graph_memory(worker: Worker) -> Amount:
     full = [size for size in sizes if mode == "FULL" or ("FULL" in mode and size <= decode_tokens)]
     records = worker.fitted["graph_layer_bytes"].times(len(worker.layers) * len(piecewise + full))
     largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full, 0)
-    return records + forward_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
+    return records + step_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
 
 
-def estimates_graphs(worker: Worker) -> bool:
-    """Whether the profile run charges graphs to the budget, by a few trial captures."""
-    rules = worker.rules
-    able = rules["v2_estimates_graphs" if worker.settings.v2_runner else "can_estimate_graphs"]
-    switch = "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS"
-    return bool(able and variable(worker.deployment, switch, rules["estimates_graphs"]))
+def can_estimate_graphs(worker: Worker) -> bool:
+    """Whether the profile run can extrapolate from a few trial captures."""
+    rule = "v2_estimates_graphs" if worker.settings.v2_runner else "can_estimate_graphs"
+    return bool(worker.rules[rule])
+
+
+def charges_graphs(worker: Worker) -> bool:
+    switch, default = "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", worker.rules["estimates_graphs"]
+    return can_estimate_graphs(worker) and bool(variable(worker.deployment, switch, default))
 
 
 def _capture_sizes(worker: Worker) -> list[int]:
@@ -60,4 +63,5 @@ def _split_outputs(worker: Worker, tokens: int) -> int:
         return 0
     widths = [block.heads * block.value_dim for block in worker.blocks(Attention)]
     widths += [block.heads * block.kv_rank for block in worker.blocks(LatentAttention)]
-    return _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4
+    networks = 1 + worker.drafts
+    return networks * _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4

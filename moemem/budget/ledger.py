@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from moemem.budget import buffers, communication, sampler
-from moemem.budget.activations import profile_peak
-from moemem.budget.encoder import encoder_cache, encoder_peak
-from moemem.budget.graphs import estimates_graphs, graph_memory
+from moemem.budget.encoder import encoder_cache
+from moemem.budget.graphs import charges_graphs, graph_memory
+from moemem.budget.peaks import profiled_peak, warmed_up_peak
 from moemem.budget.terms import NOTHING, Amount, Term, exactly, largest, smallest, total, up_to
 from moemem.budget.unsized import unsized_terms
 from moemem.budget.worker import Worker
 from moemem.units import GIB, MIB
+
+_LOADS_THROUGH_GPU = ("fastsafetensors", "runai_streamer", "instanttensor")
+_CHECKPOINT_FILE = 5 * GIB  # the usual limit on a shard, which those loaders hold on the GPU
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,19 @@ class Ledger:
         return self.limit - total(term.amount for term in self.terms if term.charged)
 
     @property
+    def resident(self) -> Amount:
+        """The log's "Model loading took"."""
+        return self.amount("weights", "repacking", "draft")
+
+    @property
     def load_peak(self) -> Amount:
         worker = self.worker
         extra = worker.weights.load_peak_bytes - worker.weights.resident_bytes
         extra += worker.draft.loading_bytes(worker.tp) if worker.draft else 0
         offloaded = -self.amount("unsized").low
+        staged = _CHECKPOINT_FILE * (worker.deployment.options.load_format in _LOADS_THROUGH_GPU)
         # Whether the old and the new copy of a layer overlap in full depends on the kernel.
-        return self.amount("weights", "draft") + Amount(extra, extra // 2 - offloaded, extra)
+        return self.resident + Amount(extra, extra // 2 - offloaded, extra + staged)
 
     def spare_beside(self, fixed_kv_bytes: int | None) -> Amount:
         """Free memory at the worst moment of warm-up, when the KV cache is already there."""
@@ -70,7 +79,10 @@ def make_ledger(worker: Worker) -> Ledger:
 
 
 def _held_terms(worker: Worker) -> Iterator[Term]:
-    yield Term("weights", "Weights", "exact", exactly(worker.weights.resident_bytes))
+    yield _weights(worker)
+    repacked = sum(len(part.indices) for part in worker.weights.parts if part.transient_bytes)
+    residue = worker.fitted["repacked_layer_bytes"].times(repacked)
+    yield Term("repacking", "Left over from repacking", "fitted", residue)
     if draft := worker.draft:
         yield Term("draft", "Draft weights", "derived", draft.weights(worker.tp))
     workspace = exactly(buffers.shared_workspace(worker))
@@ -87,22 +99,23 @@ def _held_terms(worker: Worker) -> Iterator[Term]:
     yield Term("runner_buffers", "Input and sampler buffers", "derived", runner, seen)
 
 
-def transient_peak(worker: Worker) -> tuple[str, Amount]:
-    """The largest moment of the profile run, and what it is."""
-    moments = {
-        "forward pass": profile_peak(worker),
-        "logits": sampler.sampler_peak(worker),
-        "encoder": encoder_peak(worker),
-    }
-    return max(moments, key=lambda name: moments[name].bytes), largest(*moments.values())
+def _weights(worker: Worker) -> Term:
+    model, size = worker.model, worker.weights.resident_bytes
+    if not model.unchecked:
+        return Term("weights", "Weights", "exact", exactly(size))
+    # Compared with vLLM, such descriptions were up to 1.5% low, or a table short under PP.
+    table = model.vocab_size * worker.hidden_bytes // worker.tp * (worker.deployment.layout.pp > 1)
+    return Term(
+        "weights", "Weights", "derived", Amount(size, size * 99 // 100, size * 51 // 50 + table)
+    )
 
 
 def _profiled_terms(worker: Worker) -> Iterator[Term]:
     """To 0.33 the cache is sized from a dummy run, and what comes later must fit outside it."""
-    moment, peak = transient_peak(worker)
+    moment, peak = profiled_peak(worker)
     yield Term("activations", f"Activation peak ({moment})", "derived", peak)
     graphs = graph_memory(worker)
-    if estimates_graphs(worker):
+    if charges_graphs(worker):
         share = worker.fitted["graph_estimate_share"]
         yield Term("graphs", "CUDA graphs", "fitted", graphs * share.value)
         graphs = exactly(graphs.bytes) - share.times(graphs.bytes)
@@ -111,22 +124,22 @@ def _profiled_terms(worker: Worker) -> Iterator[Term]:
         yield Term("late_graphs", "CUDA graphs", "fitted", graphs, False)
     attention = exactly(buffers.attention_workspace(worker))
     yield Term("attention_workspace", "Attention workspace", "derived", attention, False)
-    yield Term("warm_up", "Sampler warm-up", "derived", sampler.warm_up_excess(worker), False)
+    excess = sampler.warm_up_excess(worker, peak.bytes)
+    yield Term("warm_up", "Sampler warm-up", "derived", excess, False)
 
 
 def _measured_terms(worker: Worker) -> Iterator[Term]:
-    """From 0.34 it is sized after real steps and graph capture (v1/worker/extensible_kv_cache.py)."""
-    moment, peak = transient_peak(worker)
-    peak = largest(peak, exactly(sampler.prompt_logprob_peak(worker)))
-    growth = worker.fitted["reservation_growth"]
-    kept = Amount(int(peak.bytes * growth.value), peak.low, int(peak.high * growth.high))
-    yield Term("activations", f"Activation peak ({moment})", "derived", kept)
+    """From 0.34 it is sized after real steps and capture (v1/worker/extensible_kv_cache.py)."""
+    moment, peak = warmed_up_peak(worker, profiled_peak(worker))
+    yield Term("activations", f"Activation peak ({moment})", "derived", peak)
     yield Term("graphs", "CUDA graphs", "fitted", graph_memory(worker))
     attention = exactly(buffers.attention_workspace(worker))
     yield Term("attention_workspace", "Attention workspace", "derived", attention)
     granules = len(worker.layers) * 2 * MIB
     yield Term("granules", "Rounding to the driver's pages", "derived", up_to(granules))
-    yield Term("margin", "vLLM's margin", "derived", largest(exactly(GIB), peak * 0.75), False)
+    # It is 3/4 of the allocated peak, which the reservation exceeds by up to a half.
+    margin = largest(exactly(GIB), Amount(peak.bytes * 2 // 3, peak.low // 2, peak.high * 3 // 4))
+    yield Term("margin", "vLLM's margin", "derived", margin, False)
 
 
 def _fitted_terms(worker: Worker) -> Iterator[Term]:
@@ -134,7 +147,6 @@ def _fitted_terms(worker: Worker) -> Iterator[Term]:
     yield Term("runtime", "Libraries and allocator", "fitted", runtime)
     yield Term("collectives", "Communication buffers", "fitted", communication.collectives(worker))
     if worker.generation != 9 or worker.deployment.layout.gpus > 1:
-        memory = worker.deployment.gpu.memory_bytes
-        allowance = up_to(worker.fitted["unmeasured_share"].times(memory).high)
+        allowance = worker.fitted["unmeasured_share"].times(worker.deployment.gpu.memory_bytes)
         yield Term("unmeasured", "Allowance for an unmeasured set-up", "fitted", allowance)
     yield Term("context", "CUDA context", "fitted", communication.context(worker), False)

@@ -10,7 +10,12 @@ from moemem.engine.defaults import Settings, variable
 from moemem.engine.deployment import Deployment
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block
-from moemem.model.blocks.latent import CompressedAttention, Indexer, LatentAttention
+from moemem.model.blocks.latent import (
+    CompressedAttention,
+    Indexer,
+    LatentAttention,
+    SharedCompressedAttention,
+)
 from moemem.model.blocks.recurrent import (
     DeltaAttention,
     GatedDeltaNet,
@@ -21,6 +26,7 @@ from moemem.model.blocks.recurrent import (
 from moemem.model.tensors import MODEL_DTYPE
 from moemem.units import ceil_div, round_up
 
+_FLASH_MLA_ALIGNMENT = 576
 _WIDE_DTYPES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 
@@ -56,7 +62,7 @@ class Pages:
 
     def of(self, block: Block) -> Iterator[Page]:
         size = self.block_size
-        whole = Retention(size, shards=self.deployment.options.decode_context_parallel_size)
+        whole = self._whole(size)
         match block:
             case Attention(borrows_cache=False):
                 yield Page(size * self._token_bytes(block), self._local(block) or whole)
@@ -68,16 +74,20 @@ class Pages:
                 if indexer:
                     yield Page(size // indexer.pool * self._index_key_bytes(indexer), whole)
                 if indexer and indexer.pool > 1:  # the keys and gates of an unfinished pool
-                    yield Page(indexer.pool * indexer.head_dim * 4, Retention(indexer.pool, 0, 1))
+                    yield Page(
+                        indexer.pool * indexer.head_dim * 4,
+                        Retention(indexer.pool, span=0, extra_blocks=1),
+                    )
             case CompressedAttention():
-                yield from self._compressed(block)
+                for page, retention in self._compressed(block):
+                    yield Page(round_up(page, _FLASH_MLA_ALIGNMENT), retention)
             case _ if self.state_bytes(block):
                 padded = size * max(map(self._token_bytes, self._distinct))
                 yield Page(padded or self.state_bytes(block), self._state_retention())
 
     @cached_property
     def block_size(self) -> int:
-        """A hybrid's attention block grows until its page holds a state (platforms/interface.py)."""
+        """A hybrid's block grows until a page holds one state (platforms/interface.py)."""
         rules = self.deployment.release.rules("budget")
         size: int = self.deployment.options.block_size or max(
             rules["block_size"], *map(self._least_block_size, self._distinct)
@@ -131,6 +141,8 @@ class Pages:
                 return 64
             case LatentAttention() if self.deployment.gpu.capability // 10 == 10:
                 return 32
+            case LatentAttention() if self.settings.kv_dtype.startswith("fp8"):
+                return 64
         return 16
 
     def _token_bytes(self, block: Block) -> int:
@@ -158,21 +170,27 @@ class Pages:
             return indexer.head_dim // 2 + indexer.head_dim // 32
         return indexer.head_dim + indexer.head_dim // 128 * 4
 
-    def _compressed(self, block: CompressedAttention) -> Iterator[Page]:
-        """DeepSeek V4's caches, in FP8 pages aligned to 576 bytes (models/deepseek_v4/)."""
-        entry = block.head_dim + block.rope_dim + 8
-        sizes = [(64 * entry, self._window(64, block.window))]
-        if block.ratio:
-            overlap, state_block = (2, 4) if block.indexer else (1, 8)
-            compressors = [(entry, block.head_dim)]
-            if block.indexer:
-                compressors.append((self._index_key_bytes(block.indexer), block.indexer.head_dim))
-            pending = self._window(state_block, overlap * block.ratio)
-            whole = Retention(256, shards=self.deployment.options.decode_context_parallel_size)
-            for entry_bytes, width in compressors:
-                sizes.append((256 // block.ratio * entry_bytes, whole))
-                sizes.append((state_block * overlap * 2 * width * 4, pending))
-        return (Page(round_up(size, 576), retention) for size, retention in sizes)
+    def _compressed(self, block: CompressedAttention) -> Iterator[tuple[int, Retention]]:
+        """DeepSeek V4: a window, the compressed entries, and the state of each compressor."""
+        entry = block.head_dim + block.rope_dim + 8  # FP8, with scales and a 16-bit rotary part
+        compressors = [(entry, block.head_dim)] if block.ratio else []
+        if block.indexer:
+            compressors.append((self._index_key_bytes(block.indexer), block.indexer.head_dim))
+        if isinstance(block, SharedCompressedAttention):
+            yield 32 * entry, self._window(32, block.window)
+            for entry_bytes, _ in compressors if block.writes_cache else ():
+                yield 128 // block.ratio * entry_bytes, self._whole(128)
+            if block.writes_cache and block.ratio > 1:
+                yield 8 * 2 * block.head_dim * 4, Retention(8, span=0, extra_blocks=1)
+            return
+        yield 64 * entry, self._window(64, block.window)
+        overlap, states = (2, 4) if block.indexer else (1, 8)
+        for entry_bytes, width in compressors:
+            yield 256 // block.ratio * entry_bytes, self._whole(256)
+            yield states * overlap * 2 * width * 4, self._window(states, overlap * block.ratio)
+
+    def _whole(self, block_size: int) -> Retention:
+        return Retention(block_size, shards=self.deployment.options.decode_context_parallel_size)
 
     def _local(self, block: Attention) -> Retention | None:
         options, rules = self.deployment.options, self.deployment.release.rules("budget")

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from moemem.budget.search import offers_fp8_kv, simplest, smallest, start_if_fits
+from moemem.budget.search import (
+    flags_between,
+    gpu_counts,
+    offers_fp8_kv,
+    smallest,
+    start_if_fits,
+)
 from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.architectures import length_limits
@@ -23,6 +29,7 @@ _PHRASES = {
     "max_num_batched_tokens": "batch {:,} tokens",
     "max_num_seqs": "run {:,} sequences at once",
     "enforce_eager": "capture no CUDA graphs",
+    "moe_backend": "let vLLM pick the MoE back end",
     "max_model_len": "serve a context of {:,} tokens",
     "kv_cache_dtype": "cache KV in FP8",
     "language_model_only": "leave the vision encoder out",
@@ -45,6 +52,7 @@ def find_remedies(
     """
     search = _Search(workload, deployment)
     speed = _speed_levers(workload, start) if start else {}
+    speed["moe_backend"] = [None] if deployment.options.moe_backend else []
     service = _service_levers(workload, deployment, start)
     shares = _other_shares(start.settings.utilization) if start else []
     mended = [search.release(fixed_in)] if fixed_in else []
@@ -55,7 +63,8 @@ def find_remedies(
         tuned = [search.together(speed, shares)]
     if not any(tuned + reduced):
         reduced = [search.together(speed | service, shares)]
-    return list(filter(None, [*mended, *tuned, *moved, *reduced, search.more_gpus()]))
+    resized = search.other_gpus(fewer_too=start is None)
+    return list(filter(None, [*mended, *tuned, *moved, *reduced, resized]))
 
 
 def _other_shares(utilization: float) -> list[float]:
@@ -120,12 +129,15 @@ class _Search:
         return start and Remedy(f"Use vLLM {version}", [], start)
 
     def same_gpus(self) -> Remedy | None:
-        start = simplest(self.workload, self.deployment, self.deployment.layout.gpus)
-        return start and _with_layout("Lay the same GPUs out", start)
+        start = smallest(self.workload, self.deployment, [self.deployment.layout.gpus])
+        return start and self._with_layout("Lay the same GPUs out", start)
 
-    def more_gpus(self) -> Remedy | None:
-        start = smallest(self.workload, self.deployment, fewest=self.deployment.layout.gpus + 1)
-        return start and _with_layout(f"Use {start.deployment.layout.gpus} GPUs", start)
+    def other_gpus(self, *, fewer_too: bool) -> Remedy | None:
+        now = self.deployment.layout.gpus
+        counts = (count for count in gpu_counts() if count > now or (fewer_too and count < now))
+        start = smallest(self.workload, self.deployment, counts)
+        count = start and start.deployment.layout.gpus
+        return start and self._with_layout(f"Use {count} GPU{'s' * (count != 1)}", start)
 
     def _least(self, base: Changes, option: str, values: Sequence[Any]) -> Changes | None:
         def fits(value: Any) -> bool:
@@ -145,10 +157,12 @@ class _Search:
         summary = ", ".join(_PHRASES[option].format(value) for option, value in changes.items())
         flags = []
         for option, value in changes.items():
-            flags += [f"--{option.replace('_', '-')}", *([] if value is True else [str(value)])]
+            flags += [
+                f"--{option.replace('_', '-')}",
+                *([] if value is True else [str(value or "auto")]),
+            ]
         return Remedy(summary[0].upper() + summary[1:], flags, start)
 
-
-def _with_layout(action: str, start: Start) -> Remedy:
-    layout = start.deployment.layout
-    return Remedy(f"{action} as {layout}", layout.flags(), start)
+    def _with_layout(self, action: str, start: Start) -> Remedy:
+        layout = start.deployment.layout
+        return Remedy(f"{action} as {layout}", flags_between(self.deployment.layout, layout), start)

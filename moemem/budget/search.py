@@ -1,15 +1,19 @@
 """The fewest GPUs of one kind that serve a workload, and the simplest way to use them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from moemem.budget.failures import find_failures
 from moemem.budget.start import Start, simulate
 from moemem.budget.worker import Workload
+from moemem.engine.defaults import chosen_kv_dtype
 from moemem.engine.deployment import Deployment
 from moemem.engine.layout import Layout
 from moemem.engine.refusals import Refused
 from moemem.model.blocks.feed_forward import Experts
-from moemem.weights.rank import rank_weights
+from moemem.model.blocks.latent import LatentAttention
+from moemem.model.tensors import Role
+from moemem.units import ceil_div
 
 NODE_GPUS = 8
 MOST_GPUS = 64
@@ -25,50 +29,80 @@ def start_if_fits(workload: Workload, deployment: Deployment) -> Start | None:
 
 
 def offers_fp8_kv(workload: Workload, deployment: Deployment) -> bool:
-    """Where the card has FP8, and neither a flag nor the checkpoint has chosen the cache's dtype."""
-    quantization = workload.model.quantization
-    chosen = deployment.options.kv_cache_dtype or (quantization and quantization.kv_dtype)
-    return not chosen and deployment.gpu.capability >= 89
+    return deployment.gpu.capability >= 89 and not chosen_kv_dtype(workload.model, deployment)
 
 
-def smallest(
-    workload: Workload, deployment: Deployment, fewest: int = 1, most: int = MOST_GPUS
-) -> Start | None:
-    whole_nodes = range(NODE_GPUS, most + 1, NODE_GPUS)
-    floor = _whole_weights(workload, deployment) / deployment.gpu.memory_bytes
-    for count in sorted({1, 2, 4, *whole_nodes, most}):
-        if max(fewest, floor) <= count <= most and (start := simplest(workload, deployment, count)):
-            return start
-    return None
+def gpu_counts(most: int = MOST_GPUS) -> list[int]:
+    """Halves of a node, whole nodes, and all that there are."""
+    usual = (1, 2, 4, *range(NODE_GPUS, most, NODE_GPUS))
+    return [*(count for count in usual if count < most), most]
 
 
-def simplest(workload: Workload, deployment: Deployment, count: int) -> Start | None:
-    layouts = _layouts(count, has_experts=any(workload.model.blocks(Experts)))
-    starts = (start_if_fits(workload, deployment.with_layout(layout)) for layout in layouts)
+def smallest(workload: Workload, deployment: Deployment, counts: Iterable[int]) -> Start | None:
+    """The first layout that fits, at the first of `counts` that has one."""
+    floor, has_experts = _floor(workload, deployment), any(workload.model.blocks(Experts))
+    starts = (
+        start_if_fits(workload, deployment.with_layout(layout))
+        for count in counts
+        for layout in layouts(count, has_experts=has_experts)
+        if floor.bytes_on(layout) < deployment.gpu.memory_bytes
+    )
     return next(filter(None, starts), None)
 
 
-def _layouts(count: int, *, has_experts: bool) -> Iterator[Layout]:
-    """TP alone first, then with EP, DP and last PP. TP stays within a node."""
+def layouts(count: int, *, has_experts: bool) -> Iterator[Layout]:
+    """The simplest first: TP alone, then EP with DP, then EP with PP. TP stays in a node."""
     sizes = [tp for tp in range(NODE_GPUS, 0, -1) if count % tp == 0]
     if count <= NODE_GPUS:
         yield Layout(count)
     for tp in sizes:
-        if has_experts and count > 1:
-            yield Layout(tp, dp=count // tp, expert_parallel=True)
-        elif tp < count:
-            yield Layout(tp, dp=count // tp)
+        if tp < count or (has_experts and count > 1):
+            yield Layout(tp, dp=count // tp, expert_parallel=has_experts)
     for tp in sizes:
         if 1 < count // tp <= _MOST_STAGES:
-            yield Layout(tp, pp=count // tp)
-            if has_experts and tp > 1:
-                yield Layout(tp, pp=count // tp, expert_parallel=True)
+            yield Layout(tp, pp=count // tp, expert_parallel=has_experts and tp > 1)
 
 
-def _whole_weights(workload: Workload, deployment: Deployment) -> int:
-    """No layout holds the parameters in less than one GPU would."""
-    alone = deployment.with_layout(Layout())
+def flags_between(old: Layout, new: Layout) -> list[str]:
+    """Those that turn one layout into the other."""
+    before, after = old.flags(), new.flags()
+    pairs = (slice(start, start + 2) for start in range(0, len(after), 2))
+    return [word for pair in pairs if before[pair] != after[pair] for word in after[pair]]
+
+
+class _Floor(NamedTuple):
+    """What a single GPU would hold. Split perfectly, it rules most layouts out at no cost."""
+
+    experts: int = 0
+    other_weights: int = 0
+    request: int = 0
+    splits_cache: bool = True
+    concurrency: int = 1
+    fixed: int = 0
+
+    def bytes_on(self, layout: Layout) -> int:
+        cache = self.request * ceil_div(self.concurrency, layout.dp)
+        split = self.other_weights // layout.tp + cache // (layout.tp if self.splits_cache else 1)
+        return self.experts // layout.gpus + split // layout.pp + self.fixed
+
+
+def _floor(workload: Workload, deployment: Deployment) -> _Floor:
     try:
-        return rank_weights(workload.model, alone, alone.layout.rank(0)).parameter_bytes
+        start = simulate(workload, deployment.with_layout(Layout()))
     except Refused:
-        return 0
+        return _Floor()
+    (ledger,) = start.ledgers
+    if ledger.amount("unsized").low < 0:  # offloading
+        return _Floor()
+    weights, pool = ledger.worker.weights, start.pool
+    experts = weights.bytes_by_role[Role.ROUTED_EXPERTS] + weights.bytes_by_role[Role.DRAFT]
+    # A hybrid's blocks round differently at each TP size, and `auto` may shorten the context.
+    counted = not (pool.recurrent or start.settings.shrinks_length)
+    return _Floor(
+        experts,
+        other_weights=weights.parameter_bytes - experts,
+        request=start.needed_bytes(ledger, start.length) * counted * 9 // 10,
+        splits_cache=bool(workload.draft) or not any(workload.model.blocks(LatentAttention)),
+        concurrency=workload.concurrency,
+        fixed=ledger.amount("context", "runtime").high,
+    )

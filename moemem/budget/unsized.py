@@ -12,7 +12,25 @@ from moemem.model.blocks.feed_forward import Experts
 from moemem.units import GIB
 
 # These change what is built or how it is split, so nothing that was computed need hold.
-_UNBOUNDED = ["--convert", "--diffusion-config", "--engram-config", "--hf-config-path", "--model-class-overrides", "--model-impl", "--prefill-context-parallel-size", "--quantization-config", "--runner", "--task", "--worker-cls", "--attention-config.hisparse_config", "--kv-cache-dtype-skip-layers", "--mamba-block-size", "VLLM_MLA_DISABLE", "VLLM_HUMMING_ONLINE_QUANT_CONFIG", "VLLM_FP8_MOE_REQUANT"]
+_UNBOUNDED = (
+    "--attention-config.hisparse_config",
+    "--convert",
+    "--diffusion-config",
+    "--engram-config",
+    "--hf-config-path",
+    "--kv-cache-dtype-skip-layers",
+    "--mamba-block-size",
+    "--model-class-overrides",
+    "--model-impl",
+    "--prefill-context-parallel-size",
+    "--quantization-config",
+    "--runner",
+    "--task",
+    "--worker-cls",
+    "VLLM_FP8_MOE_REQUANT",
+    "VLLM_HUMMING_ONLINE_QUANT_CONFIG",
+    "VLLM_MLA_DISABLE",
+)
 _LORA_DETAILS = ("--max-loras", "--max-lora-rank", "--fully-sharded-loras")
 # These register vLLM's own cache, or copy from it to the host.
 _IN_PLACE_CONNECTORS = ("NixlConnector", "MooncakeConnector", "OffloadingConnector")
@@ -31,7 +49,7 @@ def unsized_terms(worker: Worker) -> Iterator[Term]:
 
 
 def _unknown_workspaces(worker: Worker) -> Counter[str]:
-    """At worst, each layer keeps a workspace like Triton's for itself."""
+    """At worst, each layer keeps a workspace like Marlin's for itself."""
     scratch: Counter[str] = Counter()
     for part, shard in worker.weights.moe_parts:
         if shard.kernel not in SIZED_KERNELS:

@@ -7,6 +7,7 @@ from typing import Any
 
 from moemem.budget.drafts import Draft
 from moemem.budget.fitted import Constants, fitted_constants
+from moemem.engine.architectures import as_built
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, Settings, variable
 from moemem.engine.deployment import Deployment
 from moemem.engine.layout import Rank
@@ -17,6 +18,10 @@ from moemem.weights.experts import ExpertShard
 from moemem.weights.rank import RankWeights, rank_weights
 from moemem.weights.tensors import ITEM_BYTES
 
+_WEIGHTLESS = dict.fromkeys(
+    ("gpu_memory_utilization", "max_model_len", "max_num_batched_tokens", "max_num_seqs")
+)
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -24,6 +29,8 @@ class Workload:
     draft: Draft | None = None
     concurrency: int = 1  # full-length requests that must run at once
     fitted: Constants = field(default_factory=fitted_constants)
+    # A search tries many cards, batches and lengths on the same weights.
+    known_weights: dict[object, RankWeights] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,10 @@ class Worker:
 def make_worker(
     workload: Workload, deployment: Deployment, settings: Settings, rank: Rank
 ) -> Worker:
-    weights = rank_weights(workload.model, deployment, rank)
+    options = repr(vars(deployment.options) | _WEIGHTLESS)
+    key = deployment.gpu.capability, settings.all_to_all, deployment.release, rank, options
+    if key not in workload.known_weights:
+        workload.known_weights[key] = rank_weights(workload.model, deployment, rank)
+    model = as_built(workload.model, deployment.release)
     draft = workload.draft if rank.pp == deployment.layout.pp - 1 else None
-    return Worker(workload.model, deployment, settings, weights, draft, workload.fitted)
+    return Worker(model, deployment, settings, workload.known_weights[key], draft, workload.fitted)

@@ -10,6 +10,7 @@ from moemem.engine.precision import model_dtype, quantization_of
 from moemem.engine.refusals import Refused
 from moemem.errors import InputError
 from moemem.model.blocks.feed_forward import Experts
+from moemem.model.blocks.latent import CompressedAttention
 from moemem.model.blocks.recurrent import RECURRENT_BLOCKS, Mamba1, Mamba2
 from moemem.model.description import Model
 from moemem.units import GIB
@@ -49,10 +50,11 @@ def resolve(model: Model, deployment: Deployment) -> Settings:
         and options.enable_extensible_kv_cache is not False
         and not (options.kv_cache_memory_bytes or options.num_gpu_blocks_override)
     )
+    if after_warm_up:  # its steps are real, so no larger than requests can fill
+        batch_tokens = min(batch_tokens, sequences * length)
     default_utilization = 1.0 if after_warm_up else rules["utilization"]
     compilation = options.compilation
     dtype = model_dtype(model, deployment)
-    checkpoint_kv_dtype = model.quantization and model.quantization.kv_dtype
     return Settings(
         length=length,
         shrinks_length=options.max_model_len == "auto",
@@ -68,13 +70,26 @@ def resolve(model: Model, deployment: Deployment) -> Settings:
         graph_mode=_graph_mode(deployment, all_to_all),
         all_to_all=all_to_all,
         dtype=dtype,
-        kv_dtype=options.kv_cache_dtype or checkpoint_kv_dtype or dtype,
+        kv_dtype=chosen_kv_dtype(model, deployment) or dtype,
         mamba_cache_mode=_mamba_cache_mode(model, deployment),
     )
 
 
 def variable(deployment: Deployment, name: str, default: int) -> int:
     return int(deployment.options.environment.get(name, default))
+
+
+def chosen_kv_dtype(model: Model, deployment: Deployment) -> str | None:
+    """The cache's dtype where a flag, the checkpoint or the architecture sets one."""
+    rules = deployment.release.rules("budget")
+    if deployment.options.kv_cache_dtype:
+        return deployment.options.kv_cache_dtype
+    if any(model.blocks(CompressedAttention)):
+        return "fp8_ds_mla"
+    if deployment.gpu.capability // 10 == 10 and model.architecture in rules["fp8_kv_on_sm100"]:
+        return "fp8"
+    follows = rules["follows_checkpoint_kv_dtype"]
+    return model.quantization.kv_dtype if model.quantization and follows else None
 
 
 def _all_to_all(model: Model, deployment: Deployment) -> str | None:

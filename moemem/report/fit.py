@@ -52,8 +52,9 @@ def _heading(result: FitResult) -> str:
     ]
     if settings := result.settings:
         lines.append(
-            f"Context {settings.max_model_len:,}, batch {settings.max_num_batched_tokens:,} tokens, "
-            f"{settings.max_num_seqs:,} sequences, utilization {settings.gpu_memory_utilization}"
+            f"Context {settings.max_model_len:,}, batch {settings.max_num_batched_tokens:,} "
+            f"tokens, {settings.max_num_seqs:,} sequences, "
+            f"utilization {settings.gpu_memory_utilization}"
         )
     return "\n".join(lines)
 
@@ -87,7 +88,7 @@ def _verdict(result: FitResult) -> str:
 
 def _remedies(result: FitResult) -> Iterator[str]:
     if result.failures and not result.remedies:
-        yield "No change that moemem tried fits on this kind of GPU. `moemem plan` tries the others."
+        yield "Nothing that was tried fits on this kind of GPU. `moemem plan` tries the others."
     for number, remedy in enumerate(result.remedies, 1):
         holds = f"{human_bytes(remedy.kv_cache_bytes)} of KV, {remedy.requests:,.1f} requests"
         yield paragraph(f"{number}. {remedy.summary}: {holds}", "   ") + f"\n   {remedy.command}"

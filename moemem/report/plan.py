@@ -5,10 +5,10 @@ from moemem.report.fit import gib
 from moemem.report.text import paragraph, table
 
 SHOWN = 10
-HEADERS = ("", "GPUs", "Layout", "KV dtype", "Total GiB", "Headroom GiB", "Requests")
+HEADERS = ("", "GPUs", "Nodes", "Layout", "KV", "GiB", "Headroom", "Requests")
 CAVEAT = (
-    "Ranked by total memory: moemem does not predict speed. Headroom is one GPU's KV beyond what "
-    "is needed."
+    "Ranked by total memory: moemem does not predict speed. Headroom is the GiB of KV on one GPU "
+    "beyond what is needed."
 )
 
 
@@ -26,14 +26,14 @@ def render(result: PlanResult) -> str:
     shown = list(enumerate(result.plans[:SHOWN], 1))
     notes = [CAVEAT]
     if any(plan.nodes > 1 for _, plan in shown):
-        notes.append("Beyond 8 GPUs, add vLLM's flags for several nodes, or use Ray.")
+        notes.append("Across nodes, add vLLM's --nnodes flags or use Ray.")
     if len(result.plans) > SHOWN:
         notes.append(f"--json lists all {len(result.plans)}, and --gpu narrows the search.")
-    rows = table(HEADERS, [(number, *row(plan)) for number, plan in shown], "rlllrrr")
+    rows = table(HEADERS, [(number, *row(plan)) for number, plan in shown], "rlrllrrr")
     commands = "\n".join(f"{number:>2}. {plan.command}" for number, plan in shown)
     return "\n\n".join([heading, rows, commands, paragraph(" ".join(notes))])
 
 
 def row(plan: Plan) -> tuple[str, ...]:
     sizes = gib(plan.total_bytes), gib(plan.headroom_bytes), f"{plan.requests:,.1f}"
-    return f"{plan.gpus} × {plan.gpu}", plan.layout, plan.kv_cache_dtype, *sizes
+    return f"{plan.gpus} × {plan.gpu}", str(plan.nodes), plan.layout, plan.kv_cache_dtype, *sizes

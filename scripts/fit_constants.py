@@ -1,0 +1,190 @@
+"""Regenerate model_specs/fitted/constants.toml from the recorded runs beside it.
+
+    python scripts/fit_constants.py             write the constants
+    python scripts/fit_constants.py --accuracy  predict each model's runs from the others' alone
+
+Each run that a constant bears on is solved for it, given the constants before it in `UNKNOWNS`.
+The constant is the median of the solutions. Its range is their span, widened on each side by
+1/(2n) of the median, where they come from n models.
+"""
+
+import json
+import statistics
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tabulate import tabulate
+
+from moemem.api.deployment import make_deployment
+from moemem.budget.drafts import read_draft
+from moemem.budget.fitted import Constant, Constants
+from moemem.budget.ledger import make_ledger
+from moemem.budget.logged import logged_figures
+from moemem.budget.start import simulate
+from moemem.budget.terms import Amount
+from moemem.budget.worker import Workload, make_worker
+from moemem.data import DATA_DIR
+from moemem.model.config import Config
+from moemem.sources.load import load_model
+from moemem.units import GIB, MIB
+
+RUNS = DATA_DIR / "fitted" / "runs.jsonl"
+CONSTANTS = DATA_DIR / "fitted" / "constants.toml"
+
+
+class Unknown(NamedTuple):
+    meaning: str
+    guess: float  # stands in until it is solved
+    figures: Mapping[str, int]  # the signed sum of a run's figures that isolates it
+    without: tuple[str, ...] = ()  # later unknowns in the same figures: their runs have no say
+
+
+_FREE = {"free_at_start": 1}
+_HELD = {"consumed": 1, "weights": -1}
+_REST = {"kv_cache": 1, "weights": 1, "transient_headroom": 1, "graphs": 1}
+_PEAK = {"peak_activation": 1}
+UNKNOWNS = {
+    "context_bytes": Unknown(
+        "The CUDA context", 500 * MIB, _FREE, without=("cublas_bytes", "communicator_bytes")
+    ),
+    "cublas_bytes": Unknown("cuBLAS's handles", 200 * MIB, _FREE),
+    "communicator_bytes": Unknown("One NCCL communicator", 500 * MIB, _FREE),
+    "repacked_layer_bytes": Unknown("Allocator slack in a repacked layer", MIB, {"weights": 1}),
+    "eager_scale": Unknown("The forward peak over its formula, in eager mode", 1, _PEAK),
+    "compiled_scale": Unknown("The same under torch.compile", 1, _PEAK),
+    "encoder_scale": Unknown("The same for the vision encoder", 1, _PEAK),
+    "reservation_scale": Unknown(
+        "A real step's reservation over its formula", 1, {"transient_headroom": 1}
+    ),
+    "graph_layer_bytes": Unknown("One layer of one CUDA graph", MIB / 4, {"graphs": 1}),
+    "graph_estimate_share": Unknown(
+        "vLLM's graph estimate over the real size", 1, {"graph_estimate": 1, "graphs": -1}
+    ),
+    "runtime_peak_bytes": Unknown(
+        "Libraries, to 0.26", 200 * MIB, {"non_torch": 1}, without=("collective_bytes",)
+    ),
+    "runtime_consumed_bytes": Unknown("Libraries and allocator, 0.27 to 0.33", 200 * MIB, _HELD),
+    "runtime_after_warm_up_bytes": Unknown("The same from 0.34", 200 * MIB, _REST),
+    "collective_bytes": Unknown("Buffers of collectives", GIB, {"non_torch": 1}),
+    "unmeasured_share": Unknown("Unexplained in public runs, over the card", 0.01, {"kv_cache": 1}),
+}
+# An allowance widens the range alone: it is not expected of a run that is as its flags say.
+ALLOWANCES = ("unmeasured_share",)
+# A run speaks for a constant only if a guess's worth of it moves the figure by this much.
+LEAST_EFFECT = MIB
+
+
+class Run:
+    def __init__(self, line: str) -> None:
+        record = json.loads(line)
+        self.id, self.kind, self.model = record["id"], record["kind"], record["model"]
+        self.observed: dict[str, int] = record["observed"]
+        self.deployment = make_deployment(
+            gpu=record["gpu"],
+            gpu_memory=record.get("gpu_bytes"),
+            engine_version=record["engine_version"],
+            flags=record["flags"],
+            environment=record.get("environment"),
+        )
+        self.rank = record.get("rank")
+        model = load_model(self.model, overrides=self.deployment.options.hf_overrides).model
+        draft = record.get("draft") and read_draft(
+            Config(record["draft"], self.id), model, "eagle3"
+        )
+        self.workload = Workload(model, draft)
+
+    def predict(self, constants: Constants) -> dict[str, Amount]:
+        known = self.workload
+        workload = Workload(known.model, known.draft, 1, constants, known.known_weights)
+        start = simulate(workload, self.deployment)
+        if self.rank is None:
+            return logged_figures(start.tightest)
+        rank = self.deployment.layout.rank(self.rank)
+        worker = make_worker(workload, self.deployment, start.settings, rank)
+        return logged_figures(make_ledger(worker))
+
+    def solve(self, name: str, constants: Constants) -> float | None:
+        """The figures are linear in each constant, near enough."""
+        _, guess, figures, without = UNKNOWNS[name]
+        if next(iter(figures)) not in self.observed:
+            return None
+        if any(self.solve(other, constants) is not None for other in without):
+            return None
+
+        def error(value: float) -> int:
+            predicted = self.predict({**constants, name: Constant(value, value, value)})
+            return sum(
+                sign * (predicted[figure].bytes - self.observed[figure])
+                for figure, sign in figures.items()
+                if figure in self.observed
+            )
+
+        at_guess, step = error(guess), guess / 16
+        slope = (error(guess + step) - at_guess) / step
+        return max(0, guess - at_guess / slope) if abs(slope * guess) >= LEAST_EFFECT else None
+
+
+def read_runs() -> list[Run]:
+    return [Run(line) for line in RUNS.read_text(encoding="utf-8").splitlines()]
+
+
+def fit_constants(runs: Sequence[Run]) -> dict[str, tuple[Constant, int]]:
+    """Each constant, and the number of runs that speak for it."""
+    constants = {name: Constant(*[unknown.guess] * 3) for name, unknown in UNKNOWNS.items()}
+    constants |= dict.fromkeys(ALLOWANCES, Constant(0, 0, 0))
+    counts = {}
+    for name in UNKNOWNS:
+        solved = {run: value for run in runs if (value := run.solve(name, constants)) is not None}
+        counts[name] = len(solved)
+        if solved:
+            constants[name] = _constant(solved, is_allowance=name in ALLOWANCES)
+    return {name: (constants[name], counts[name]) for name in UNKNOWNS}
+
+
+def _constant(solved: Mapping[Run, float], *, is_allowance: bool) -> Constant:
+    likely = statistics.median(solved.values())
+    doubt = likely / (2 * len({run.model for run in solved}))
+    low, high = max(0, min(solved.values()) - doubt), max(solved.values()) + doubt
+    values = (0, 0, high) if is_allowance else (likely, low, high)
+    return Constant(*(float(f"{value:.3g}") for value in values))
+
+
+def as_toml(fitted: Mapping[str, tuple[Constant, int]]) -> str:
+    sections = [f"# Written by scripts/fit_constants.py from {RUNS.name}. Do not edit.\n"]
+    for name, (constant, runs) in fitted.items():
+        values = "".join(f"{key} = {value:g}\n" for key, value in constant._asdict().items())
+        sections.append(f"# {UNKNOWNS[name].meaning}.\n[{name}]\n{values}runs = {runs}\n")
+    return "\n".join(sections)
+
+
+def accuracy(runs: Sequence[Run]) -> str:
+    outcomes: dict[str, list[tuple[Amount, int]]] = {}
+    for model in dict.fromkeys(run.model for run in runs):
+        fitted = fit_constants([run for run in runs if run.model != model])
+        constants = {name: constant for name, (constant, _) in fitted.items()}
+        for run in (run for run in runs if run.model == model):
+            figure = "peak_activation" if run.kind == "torch" else "kv_cache"
+            if figure in run.observed:
+                outcome = run.predict(constants)[figure], run.observed[figure]
+                outcomes.setdefault(f"{run.kind}: {figure}", []).append(outcome)
+    rows = [(kind, *_summary(pairs)) for kind, pairs in outcomes.items()]
+    return tabulate(rows, ("Runs", "Median error", "Worst, GiB", "In range", "Median range, GiB"))
+
+
+def _summary(pairs: Sequence[tuple[Amount, int]]) -> tuple[str, ...]:
+    rounding = GIB // 100  # of the logs
+    covered = sum(got.low - rounding <= real <= got.high + rounding for got, real in pairs)
+    return (
+        f"{statistics.median(abs(got.bytes / real - 1) for got, real in pairs):.2%}",
+        f"{max(abs(got.bytes - real) for got, real in pairs) / GIB:.2f}",
+        f"{covered} of {len(pairs)}",
+        f"{statistics.median(got.high - got.low for got, _ in pairs) / GIB:.2f}",
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--accuracy"]:
+        print(accuracy(read_runs()))
+    else:
+        CONSTANTS.write_text(as_toml(fit_constants(read_runs())), encoding="utf-8")

@@ -1,0 +1,30 @@
+"""The fitted constants, against the runs that they come from."""
+
+import statistics
+
+import pytest
+
+from moemem.budget.fitted import fitted_constants
+from moemem.units import GIB
+from scripts.fit_constants import CONSTANTS, as_toml, fit_constants, read_runs
+
+
+@pytest.fixture(scope="module")
+def runs():
+    return read_runs()
+
+
+def test_the_constants_are_those_that_the_runs_give(runs):
+    fitted = fit_constants(runs)
+    assert CONSTANTS.read_text() == as_toml(fitted), "run scripts/fit_constants.py"
+    assert all(count for _, count in fitted.values())
+
+
+def test_whole_starts_on_the_h100_are_predicted(runs):
+    pairs = [
+        (run.predict(fitted_constants())["kv_cache"], run.observed["kv_cache"])
+        for run in runs
+        if run.kind == "whole"
+    ]
+    assert statistics.median(abs(got.bytes / real - 1) for got, real in pairs) < 0.01
+    assert all(got.low - GIB // 100 <= real <= got.high + GIB // 100 for got, real in pairs)

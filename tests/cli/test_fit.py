@@ -1,0 +1,188 @@
+import json
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import moemem
+from moemem.units import GIB
+from tests.support import run
+
+QWEN = "Qwen/Qwen3-30B-A3B"
+NANO = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
+EXITS = {"fits": 0, "tight": 3, "does_not_fit": 1, "refused": 1}
+
+
+def fit(line, *more):
+    done = run("fit", *shlex.split(line), *more, "--json")
+    answer = json.loads(done.stdout)
+    assert done.exit_code == EXITS[answer["verdict"]]
+    return answer
+
+
+def term(answer, name):
+    return sum(term["bytes"] for term in answer["terms"] if term["name"] == name)
+
+
+FAILING = {
+    "layout": f"{QWEN} --gpu H100 -tp 3",
+    "free_memory": f"{QWEN} --gpu H100 --engine-version 0.29 --gpu-memory-utilization 1",
+    "loading": "mistralai/Mixtral-8x7B-v0.1 --gpu H100",
+    "no_kv_room": f"{QWEN} --gpu H100 --gpu-memory-utilization 0.7",
+    "request_too_long": f"{QWEN}-Instruct-2507 --gpu H100",
+    "state_blocks": f"{NANO} --gpu H100 --max-num-seqs 2048 --max-model-len 8192",
+    "warm_up": f"{QWEN} --gpu H100 --kv-cache-memory-bytes 30G",
+    "concurrency": f"{QWEN} --gpu H100 --concurrency 8",
+}
+
+
+@pytest.mark.parametrize(("cause", "line"), FAILING.items())
+def test_each_failure_is_named_and_every_remedy_fits(cause, line):
+    answer = fit(line)
+    assert [(f["cause"], f["certain"]) for f in answer["failures"]] == [(cause, True)]
+    assert answer["remedies"]
+    for remedy in answer["remedies"]:
+        mended = fit(line, *remedy["flags"])
+        assert mended["verdict"] == "fits", remedy
+        assert mended["kv_cache"]["bytes"] == remedy["kv_cache_bytes"]
+    assert answer["failures"][0]["message"][:30] in run("fit", *shlex.split(line)).stdout
+
+
+def test_a_remedys_command_can_be_pasted_back_and_hides_the_key():
+    nasty = "x; $(touch y) 'z"
+    line = f"{FAILING['request_too_long']} --api-key sk-very-secret-key"
+    answer = fit(line, "--served-model-name", nasty)
+    assert "very-secret" not in json.dumps(answer)
+    words = shlex.split(answer["remedies"][0]["command"].replace("$VLLM_API_KEY", "k"))
+    assert nasty in words
+    assert (
+        json.loads(run("fit", "--gpu", "H100", "--json", "--", *words).stdout)["verdict"] == "fits"
+    )
+
+
+def test_a_remedy_may_outgrow_a_counted_gpu():
+    line = "mistralai/Mixtral-8x7B-v0.1 --gpu 1xH100"
+    assert fit(line, *fit(line)["remedies"][-1]["flags"])["verdict"] == "fits"
+
+
+def test_too_few_sequences_for_the_concurrency():
+    answer = fit(f"{QWEN} --gpu H200 --max-model-len 1024 --max-num-seqs 4 --concurrency 16")
+    assert answer["verdict"] == "does_not_fit"
+    assert answer["remedies"][0]["flags"] == ["--max-num-seqs", "16"]
+
+
+def test_replicas_share_the_concurrency_but_not_a_request():
+    line = "Qwen/Qwen3-Coder-480B-A35B-Instruct -q fp8 --gpu H20-141GB -dp 8 -ep"
+    # vllm-project/recipes#12: "62.00 GiB KV cache is needed" on each rank.
+    assert fit(line)["kv_cache"]["request_bytes"] == 62 * GIB
+    assert fit(f"{line} --max-model-len 65536 --concurrency 8")["verdict"] == "fits"
+    assert fit(f"{line} --max-model-len 65536 --concurrency 64")["verdict"] == "does_not_fit"
+
+
+def test_auto_takes_the_longest_context_that_starts():
+    line = FAILING["request_too_long"]
+    answer, longest = fit(f"{line} --max-model-len auto"), fit(line)["kv_cache"]["longest_context"]
+    assert (answer["verdict"], answer["settings"]["max_model_len"]) == ("fits", longest)
+    assert fit(f"{line} --max-model-len {longest}")["verdict"] == "tight"
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [
+        ("--gpu H200 --enable-lora", "fits"),
+        ("--gpu H100 --enable-lora --max-loras 8 --max-lora-rank 64", "tight"),
+        ("--gpu L40S --cpu-offload-gb 30", "tight"),
+        ("--gpu L40S --cpu-offload-gb 2", "does_not_fit"),
+        ("--gpu H200 --model-impl transformers", "tight"),
+    ],
+)
+def test_an_unsized_option_is_named_and_bounded(flags, verdict):
+    answer = fit(f"{QWEN} {flags}")
+    assert (answer["verdict"], answer["unsized"]) == (verdict, [flags.split()[2]])
+    assert any(flags.split()[2] in warning for warning in answer["warnings"])
+
+
+@pytest.mark.parametrize(("version", "warned"), [("0.28.0", True), ("0.29.0", False)])
+def test_the_cutlass_fault_is_named_until_it_is_fixed(version, warned):
+    answer = fit(f"{QWEN} --gpu H100 -q fp8 --moe-backend cutlass --engine-version {version}")
+    assert any("padded routes" in warning for warning in answer["warnings"]) == warned
+
+
+def test_a_drafts_own_config_is_read(tmp_path):
+    config = {"hidden_size": 2048, "num_hidden_layers": 1, "num_attention_heads": 32}
+    config |= {"num_key_value_heads": 32, "head_dim": 128, "intermediate_size": 6144}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    speculation = {"method": "eagle3", "num_speculative_tokens": 3, "model": str(tmp_path)}
+    plain = fit(f"{QWEN} --gpu H200")
+    read = fit(f"{QWEN} --gpu H200", "--speculative-config", json.dumps(speculation))
+    assert not read["warnings"]
+    added = read["kv_cache"]["request_bytes"] - plain["kv_cache"]["request_bytes"]
+    assert added == 40960 * 32 * 128 * 2 * 2
+
+    speculation["model"] = str(tmp_path / "missing" / "draft")
+    assumed = fit(f"{QWEN} --gpu H200", "--speculative-config", json.dumps(speculation))
+    assert "assumes a usual draft" in assumed["warnings"][0]
+    assert term(assumed, "draft") > 0
+
+
+def test_a_lookup_needs_no_draft():
+    speculation = '{"method":"ngram","num_speculative_tokens":3}'
+    answer = fit(f"{QWEN} --gpu H200", "--speculative-config", speculation)
+    assert (term(answer, "draft"), answer["warnings"]) == (0, [])
+
+
+def test_all_to_all_buffers_follow_the_back_end():
+    line = "deepseek-ai/DeepSeek-V3 --gpu H200 -dp 16 -ep --all2all-backend"
+    assert term(fit(f"{line} allgather_reducescatter"), "all_to_all") == 0
+    # 1024 MiB for NVLink and as much for RDMA: device_communicators/all2all.py.
+    assert term(fit(f"{line} deepep_high_throughput"), "all_to_all") == 2 * GIB
+    assert fit(f"{line} deepep_low_latency")["settings"]["max_num_batched_tokens"] == 256
+
+
+def test_the_last_stage_has_the_least_room_and_rank_shows_another():
+    # llm-d-planner's log: 66.54 GiB on the first stage and 65.63 on the last.
+    line = "meta-llama/Meta-Llama-3.1-8B --gpu H100 --engine-version 0.19.0 -pp 2"
+    line += " --max-model-len 8192 --gpu-memory-utilization 0.95"
+    last, first = fit(line), fit(f"{line} --rank 0")
+    assert (last["rank"], first["rank"]) == (1, 0)
+    assert last["kv_cache"]["bytes"] / GIB == pytest.approx(65.63, abs=0.4)
+    assert first["kv_cache"]["bytes"] / GIB == pytest.approx(66.54, abs=0.4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--concurrency 0", "--concurrency"),
+        ("--rank 1", "--rank"),
+        ("""--speculative-config '{"method":"ngram"}'""", "num_speculative_tokens"),
+    ],
+)
+def test_bad_input_exits_2(flags, named):
+    done = run("fit", QWEN, "--gpu", "H100", *shlex.split(flags))
+    assert done.exit_code == 2
+    assert named in done.stderr
+
+
+@given(
+    model=st.sampled_from([QWEN, NANO, "openai/gpt-oss-20b", "deepseek-ai/DeepSeek-V2-Lite"]),
+    gpu=st.sampled_from(["A100-80GB", "H200", "B200", "RTX-PRO-6000"]),
+    version=st.integers(15, 35),
+    layout=st.sampled_from(["", "-tp 2", "-dp 2 -ep", "-pp 2"]),
+    batch=st.sampled_from([2048, 8192, 32768]),
+)
+def test_terms_add_up_and_a_larger_batch_never_frees_memory(model, gpu, version, layout, batch):
+    def budget(tokens):
+        flags = f"{layout} --max-model-len 8192 --max-num-seqs 64 --max-num-batched-tokens {tokens}"
+        return moemem.fit(
+            model, gpu=gpu, engine_version=f"0.{version}", flags=flags.split(), rank=0
+        )
+
+    result = budget(batch)
+    if result.refused:
+        return
+    charged = sum(term.bytes for term in result.terms if term.charged)
+    assert charged + result.kv_cache.bytes == result.limit_bytes <= result.total_bytes
+    for amount in (*result.terms, result.kv_cache):
+        assert amount.low_bytes <= amount.bytes <= amount.high_bytes
+    assert budget(2 * batch).kv_cache.bytes <= result.kv_cache.bytes
