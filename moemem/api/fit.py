@@ -14,7 +14,7 @@ from moemem.budget.failures import Failure, find_failures, verdict_of
 from moemem.budget.ledger import Ledger, make_ledger
 from moemem.budget.logged import logged_figures
 from moemem.budget.remedies import find_remedies
-from moemem.budget.start import Start, simulate
+from moemem.budget.start import Start, longest_that_starts, simulate
 from moemem.budget.terms import Amount
 from moemem.budget.warnings import budget_warnings, wasteful_fault_fixed_in
 from moemem.budget.worker import Workload, make_worker
@@ -96,16 +96,19 @@ def fit_source(
         failures=tuple(map(_failure, failures)),
         remedies=remedies(start) if failures else (),
         warnings=(*fault_warnings(weights, deployment), *budget_warnings(ledger), *warnings),
-        **_budget(start, ledger),
+        **_budget(start, ledger, longest_that_starts(workload, start)),
     )
 
 
-def _budget(start: Start, ledger: Ledger) -> dict[str, Any]:
+def _budget(start: Start, ledger: Ledger, longest_context: int) -> dict[str, Any]:
     settings, weights = start.settings, ledger.worker.weights
-    requests = start.requests(start.length)
+    requests, kv = start.requests(start.length), start.kv(ledger)
+    loaded = {"resident_bytes": ledger.resident.bytes, "load_peak_bytes": ledger.load_peak.bytes}
+    everything = kv.bytes + sum(term.amount.bytes for term in ledger.terms)
     return {
         "rank": weights.rank.number,
-        "limit_bytes": ledger.limit.bytes,
+        "limit_bytes": kv.bytes + sum(term.amount.bytes for term in ledger.terms if term.charged),
+        "unused_bytes": start.deployment.gpu.memory_bytes - everything,
         "settings": results.EngineSettings(
             max_model_len=start.length,
             max_num_seqs=settings.sequences,
@@ -114,10 +117,7 @@ def _budget(start: Start, ledger: Ledger) -> dict[str, Any]:
             num_speculative_tokens=settings.draft_tokens,
             cudagraph_mode=settings.graph_mode,
         ),
-        "weights": results.LoadedWeights(
-            **dict(weights_record(weights)) | {"resident_bytes": ledger.resident.bytes},
-            load_peak_bytes=ledger.load_peak.bytes,
-        ),
+        "weights": results.LoadedWeights.model_validate(dict(weights_record(weights)) | loaded),
         "layers": layer_records(weights),
         "terms": tuple(
             results.BudgetTerm(name=name, label=label, kind=kind, charged=charged, **_range(amount))
@@ -125,14 +125,14 @@ def _budget(start: Start, ledger: Ledger) -> dict[str, Any]:
         ),
         "unsized": tuple(term.label for term in ledger.terms if term.name == "unsized"),
         "kv_cache": results.KvCache(
-            **_range(start.kv(ledger)),
+            **_range(kv),
             dtype=settings.kv_dtype,
             block_size=start.pool.block_size,
             blocks=start.blocks,
             request_bytes=start.pool.request_blocks(start.length) * start.block_bytes(ledger),
             tokens=int(requests * start.length),
             requests=round(requests, 2),
-            longest_context=start.longest_context,
+            longest_context=longest_context,
         ),
         "capacity": tuple(_capacity(start)),
         "logged": {name: results.Range(**_range(a)) for name, a in logged_figures(ledger).items()},

@@ -90,7 +90,8 @@ class FitResult(Result):
     total_bytes: int
     refused: str | None = None
     rank: int | None = None
-    limit_bytes: int | None = None  # the charged terms and the room for KV add up to this
+    limit_bytes: int | None = None  # the charged terms and the KV cache add up to this
+    unused_bytes: int | None = None  # of the whole GPU, beside all terms and the KV cache
     settings: EngineSettings | None = None
     weights: LoadedWeights | None = None
     layers: tuple[MoeLayer, ...] = ()

@@ -70,8 +70,9 @@ def read_draft(config: Config, model: Model, method: str | None) -> Draft:
     hidden, heads = shape.size("hidden_size"), shape.size("num_attention_heads")
     attention: Block
     if kv_rank := shape.count("kv_lora_rank"):
-        dims = map(shape.size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
-        attention = LatentAttention(heads, shape.count("q_lora_rank") or None, kv_rank, *dims)
+        nope, rope, value = map(shape.size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
+        query_rank = shape.count("q_lora_rank") or None
+        attention = LatentAttention(heads, query_rank, kv_rank, nope, rope, value)
     else:
         width = shape.size("head_dim", default=hidden // heads)
         attention = Attention(heads, shape.size("num_key_value_heads", default=heads), width, width)

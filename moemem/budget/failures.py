@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from moemem.budget.graphs import captured_batches
 from moemem.budget.ledger import Ledger
 from moemem.budget.start import Start
 from moemem.budget.terms import NOTHING, Amount, exactly
@@ -97,7 +98,7 @@ def _request(start: Start, ledger: Ledger) -> Iterator[Failure]:
     needed, room = start.needed_bytes(ledger, length), start.checked_room(ledger)
     if needed > room.low:
         longest = start.longest_context
-        enough = f": enough for {longest:,} tokens" if longest < length else ""
+        enough = f": enough for {longest:,} tokens" if 0 < longest < length else ""
         yield Failure(
             "request_too_long",
             exactly(needed) - room,
@@ -108,18 +109,20 @@ def _request(start: Start, ledger: Ledger) -> Iterator[Failure]:
 
 
 def _state_blocks(start: Start, ledger: Ledger) -> Iterator[Failure]:
-    settings = start.settings
-    checked = start.deployment.release.rules("budget")["needs_state_block_per_sequence"]
-    if checked and start.pool.recurrent and "FULL" in settings.graph_mode:
-        block = start.block_bytes(ledger)
-        shortfall = exactly(settings.sequences * block) - start.kv(ledger)
-        if shortfall.high > 0:
-            yield Failure(
-                "state_blocks",
-                shortfall,
-                f"CUDA graphs need a state block for each of {settings.sequences:,} sequences, and "
-                f"there is room for about {start.blocks:,}: --max-num-seqs must be lower.",
-            )
+    worker = ledger.worker
+    _, full = captured_batches(worker)
+    if not (full and start.pool.recurrent):
+        return
+    needs = {"sequence": start.settings.sequences, "graph": max(full), "none": 0}
+    sequences = needs[worker.rules["state_block_for"]]
+    shortfall = exactly(sequences * start.block_bytes(ledger)) - start.kv(ledger)
+    if sequences and shortfall.high > 0:
+        yield Failure(
+            "state_blocks",
+            shortfall,
+            f"CUDA graphs need a state block for each of {sequences:,} sequences, and there is "
+            f"room for about {start.blocks:,}, which bounds --max-num-seqs.",
+        )
 
 
 def _warm_up(start: Start, ledger: Ledger) -> Iterator[Failure]:

@@ -1,7 +1,7 @@
 """CUDA graphs: how many vLLM captures (config/vllm.py), and the memory that they keep."""
 
 from moemem.budget.activations import step_peak
-from moemem.budget.terms import NOTHING, Amount
+from moemem.budget.terms import NOTHING, Amount, exactly, up_to
 from moemem.budget.worker import Worker
 from moemem.engine.defaults import variable
 from moemem.model.blocks.attention import Attention
@@ -12,16 +12,20 @@ _FLASH_ATTENTION_SPLITS = 32  # attention_config.flash_attn_max_num_splits_for_c
 
 def graph_memory(worker: Worker) -> Amount:
     """The driver's record of each graph, and one pool that holds the largest batch's tensors."""
-    settings, mode = worker.settings, worker.settings.graph_mode
-    sizes = _capture_sizes(worker)
-    if mode == "NONE" or not sizes:
+    piecewise, full = captured_batches(worker)
+    if not (piecewise or full):
         return NOTHING
-    decode_tokens = settings.sequences * (1 + settings.draft_tokens)
-    piecewise = sizes if "PIECEWISE" in mode else []
-    full = [size for size in sizes if mode == "FULL" or ("FULL" in mode and size <= decode_tokens)]
     records = worker.fitted["graph_layer_bytes"].times(len(worker.layers) * len(piecewise + full))
-    largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full, 0)
+    largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full)
     return records + step_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
+
+
+def captured_batches(worker: Worker) -> tuple[list[int], list[int]]:
+    """The tokens of each piecewise graph, and of each full one."""
+    settings, mode, sizes = worker.settings, worker.settings.graph_mode, _capture_sizes(worker)
+    decode_tokens = settings.sequences * (1 + settings.draft_tokens)
+    full = [size for size in sizes if mode == "FULL" or ("FULL" in mode and size <= decode_tokens)]
+    return sizes if "PIECEWISE" in mode else [], full
 
 
 def can_estimate_graphs(worker: Worker) -> bool:
@@ -43,7 +47,7 @@ def _capture_sizes(worker: Worker) -> list[int]:
     if largest is None:
         ceiling = worker.rules["largest_graph_sm100"] if worker.generation == 10 else 512
         largest = min(2 * settings.sequences * (1 + settings.draft_tokens), ceiling)
-    largest = min(largest, settings.batch_tokens)
+    largest = min(largest, settings.batch_tokens, 2**16)
     grid = (1, 2, 4, *range(8, 256, 8), *range(256, largest + 1, 16))
     if compilation.capture_sizes is None:
         return [size for size in grid if size <= largest]
@@ -57,11 +61,15 @@ def _prefill_graph_tokens(worker: Worker) -> int:
     return int(min(worker.rules["largest_prefill_graph_sm100"], worker.settings.batch_tokens))
 
 
-def _split_outputs(worker: Worker, tokens: int) -> int:
+def _split_outputs(worker: Worker, tokens: int) -> Amount:
     """In a full graph, FlashAttention 3 keeps a float32 partial output for each split."""
     if worker.generation != 9 or worker.deployment.options.attention_backend == "flashinfer":
-        return 0
+        return NOTHING
+    latents = list(worker.blocks(LatentAttention))
     widths = [block.heads * block.value_dim for block in worker.blocks(Attention)]
-    widths += [block.heads * block.kv_rank for block in worker.blocks(LatentAttention)]
+    widths += [block.heads * block.kv_rank for block in latents]
     networks = 1 + worker.drafts
-    return networks * _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4
+    size = networks * _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4
+    # Sparse or FP8 latents may go to FlashMLA instead.
+    quantized = worker.settings.kv_dtype != worker.settings.dtype
+    return up_to(size) if any(block.sparse or quantized for block in latents) else exactly(size)

@@ -28,11 +28,13 @@ def profiled_peak(worker: Worker) -> Peak:
 
 def warmed_up_peak(worker: Worker, profiled: Peak) -> Peak:
     """From 0.34 real steps count too, by the growth of the allocator's reservation."""
-    step = step_peak(worker, worker.settings.batch_tokens).bytes + sampler.prompt_logits(worker)
+    step = step_peak(worker, worker.settings.batch_tokens) + sampler.prompt_logits(worker)
+    reserved = worker.fitted["reservation_scale"].times(step.bytes)
+    reserved = Amount(reserved.bytes, reserved.low, max(reserved.high, step.high))
     return _largest(
         profiled,
         Peak("logits", exactly(sampler.verification_peak(worker))),
-        Peak("a full step", worker.fitted["reservation_scale"].times(step)),
+        Peak("a full step", reserved),
     )
 
 

@@ -126,18 +126,18 @@ class _Search:
         if version <= self.deployment.release.version:
             return None
         start = start_if_fits(self.workload, replace(self.deployment, release=Release(version)))
-        return start and Remedy(f"Use vLLM {version}", [], start)
+        return Remedy(f"Use vLLM {version}", [], start) if start else None
 
     def same_gpus(self) -> Remedy | None:
         start = smallest(self.workload, self.deployment, [self.deployment.layout.gpus])
-        return start and self._with_layout("Lay the same GPUs out", start)
+        return self._with_layout("Lay the same GPUs out", start) if start else None
 
     def other_gpus(self, *, fewer_too: bool) -> Remedy | None:
         now = self.deployment.layout.gpus
         counts = (count for count in gpu_counts() if count > now or (fewer_too and count < now))
         start = smallest(self.workload, self.deployment, counts)
-        count = start and start.deployment.layout.gpus
-        return start and self._with_layout(f"Use {count} GPU{'s' * (count != 1)}", start)
+        count = start.deployment.layout.gpus if start else 0
+        return self._with_layout(f"Use {count} GPU{'s' * (count != 1)}", start) if start else None
 
     def _least(self, base: Changes, option: str, values: Sequence[Any]) -> Changes | None:
         def fits(value: Any) -> bool:

@@ -11,6 +11,7 @@ from moemem.budget.worker import Workload, make_worker
 from moemem.engine.architectures import length_limits
 from moemem.engine.defaults import Settings, resolve
 from moemem.engine.deployment import Deployment
+from moemem.engine.refusals import Refused
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,15 @@ def simulate(workload: Workload, deployment: Deployment) -> Start:
     stages = [[block for layer in worker.layers for block in layer] for worker in workers]
     pool = Pages(stages, workload.model.hidden_size, deployment, settings).pool()
     return Start(deployment, settings, tuple(map(make_ledger, workers)), pool)
+
+
+def longest_that_starts(workload: Workload, start: Start) -> int:
+    """A longer context can enlarge workspaces and the encoder's input, which takes from KV."""
+    longest, length = start.longest_context, start.settings.length
+    if longest <= length:
+        return longest
+    try:
+        longer = simulate(workload, start.deployment.with_options(max_model_len=longest))
+    except Refused:
+        return length
+    return max(length, min(longest, longer.longest_context))

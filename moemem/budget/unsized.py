@@ -44,8 +44,17 @@ def unsized_terms(worker: Worker) -> Iterator[Term]:
     for name, value in given.items():
         if name not in _LORA_DETAILS:
             yield Term("unsized", name, "derived", _bound(worker, name, value))
+    if worker.draft and worker.draft.assumed and _asks_for_mtp(worker):
+        layer = worker.weights.resident_bytes // len(worker.weights.layers)
+        yield Term("unsized", "Multi-token prediction", "derived", up_to(3 * layer))
     for kernel, scratch in _unknown_workspaces(worker).items():
         yield Term("unsized", f"The {kernel} back end's workspace", "derived", up_to(scratch))
+
+
+def _asks_for_mtp(worker: Worker) -> bool:
+    """From the model's own checkpoint, where such a layer is as large as any other."""
+    speculation = worker.deployment.options.speculation
+    return bool(speculation and speculation.method == "mtp" and not speculation.model)
 
 
 def _unknown_workspaces(worker: Worker) -> Counter[str]:

@@ -30,7 +30,7 @@ def capacity(result: FitResult, settings: EngineSettings, kv: KvCache) -> str:
     return (
         f"KV cache ({kv.dtype}): {kv.tokens:,} tokens, or {kv.requests:,.1f} requests of "
         f"{settings.max_model_len:,} tokens at once{replicas}. The longest context that starts is "
-        f"{kv.longest_context:,} tokens."
+        f"about {kv.longest_context:,} tokens."
     )
 
 
@@ -73,6 +73,7 @@ def _budget(result: FitResult, kv: KvCache) -> str:
         ("KV cache and state", gib(kv.bytes), span(kv), ""),
         ("= vLLM's limit", gib(result.limit_bytes or 0), "", ""),
         *(row(term) for term in result.terms if not term.charged),
+        ("Unused", gib(result.unused_bytes or 0), "", ""),
         ("= The GPU", gib(result.total_bytes), "", ""),
     ]
     return table(("On one GPU", "GiB", "Range", ""), rows, "lrrl")

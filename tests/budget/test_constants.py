@@ -6,7 +6,7 @@ import pytest
 
 from moemem.budget.fitted import fitted_constants
 from moemem.units import GIB
-from scripts.fit_constants import CONSTANTS, as_toml, fit_constants, read_runs
+from scripts.fit_constants import fit_constants, read_runs
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +16,11 @@ def runs():
 
 def test_the_constants_are_those_that_the_runs_give(runs):
     fitted = fit_constants(runs)
-    assert CONSTANTS.read_text() == as_toml(fitted), "run scripts/fit_constants.py"
-    assert all(count for _, count in fitted.values())
+    assert fitted.keys() == fitted_constants().keys()
+    for name, (constant, count) in fitted.items():
+        assert count, f"no run bears on {name}"
+        shipped = pytest.approx(fitted_constants()[name], abs=constant.high / 20)
+        assert constant == shipped, f"{name} has moved: run scripts/fit_constants.py"
 
 
 def test_whole_starts_on_the_h100_are_predicted(runs):

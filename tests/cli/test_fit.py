@@ -66,6 +66,14 @@ def test_a_remedy_may_outgrow_a_counted_gpu():
     assert fit(line, *fit(line)["remedies"][-1]["flags"])["verdict"] == "fits"
 
 
+@pytest.mark.parametrize(
+    ("version", "verdict"), [("0.17", "does_not_fit"), ("0.19", "fits"), ("0.20", "does_not_fit")]
+)
+def test_only_0_18_and_0_19_shrink_graphs_to_the_state_blocks(version, verdict):
+    line = f"{NANO} --gpu H100 --max-model-len 8192 --kv-cache-memory-bytes 2G"
+    assert fit(f"{line} --engine-version {version}")["verdict"] == verdict
+
+
 def test_too_few_sequences_for_the_concurrency():
     answer = fit(f"{QWEN} --gpu H200 --max-model-len 1024 --max-num-seqs 4 --concurrency 16")
     assert answer["verdict"] == "does_not_fit"
@@ -85,6 +93,13 @@ def test_auto_takes_the_longest_context_that_starts():
     answer, longest = fit(f"{line} --max-model-len auto"), fit(line)["kv_cache"]["longest_context"]
     assert (answer["verdict"], answer["settings"]["max_model_len"]) == ("fits", longest)
     assert fit(f"{line} --max-model-len {longest}")["verdict"] == "tight"
+
+
+def test_the_longest_context_allows_for_the_workspace_that_it_needs():
+    line = "zai-org/GLM-5.2-FP8 --gpu H200 -tp 8 --max-model-len"
+    longest = fit(f"{line} 8192")["kv_cache"]["longest_context"]
+    assert 8192 < longest < 2**20
+    assert fit(f"{line} {longest}")["kv_cache"]["requests"] >= 1
 
 
 @pytest.mark.parametrize(
@@ -124,6 +139,11 @@ def test_a_drafts_own_config_is_read(tmp_path):
     assumed = fit(f"{QWEN} --gpu H200", "--speculative-config", json.dumps(speculation))
     assert "assumes a usual draft" in assumed["warnings"][0]
     assert term(assumed, "draft") > 0
+
+
+def test_mtp_that_the_config_does_not_describe_is_bounded():
+    answer = fit(f"{QWEN} --gpu H200", "--speculative-config", '{"method":"mtp"}')
+    assert answer["unsized"] == ["Multi-token prediction"]
 
 
 def test_a_lookup_needs_no_draft():
