@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -25,7 +26,7 @@ def foreign_code(failure: str) -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
             yield
     except (MoememError, torch.OutOfMemoryError):
         raise

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -44,7 +45,7 @@ def transformers_layers(
         raise CannotMeasure(f"it does not store {config['expert_dtype']} experts as vLLM does")
     settings = _fp8_settings(checkpoint, options.quantization)
     with foreign_code("it cannot build this model with FP8 experts"):
-        from transformers.integrations.finegrained_fp8 import FP8Experts, replace_with_fp8_linear
+        from transformers.integrations import finegrained_fp8
 
         model = _meta_model(config)
         shapes = {name: tensor.shape for name, tensor in model.named_parameters()}
@@ -52,7 +53,10 @@ def transformers_layers(
         if not hasattr(text_config, "hidden_act"):
             # FP8Experts insists on this key, which Nemotron-H lacks. It does not decide gating.
             text_config.hidden_act = "relu2"
-        replace_with_fp8_linear(model, quantization_config=settings)
+        # Each replacement wraps this class's methods once more, so a throwaway copy takes that.
+        experts_class = type("FP8Experts", (finegrained_fp8.FP8Experts,), {})
+        with mock.patch.object(finegrained_fp8, "FP8Experts", experts_class):
+            finegrained_fp8.replace_with_fp8_linear(model, quantization_config=settings)
     if any(
         name.endswith(".experts.down_proj") and tensor.shape != shapes.get(name)
         for name, tensor in model.named_parameters()
@@ -61,7 +65,7 @@ def transformers_layers(
     return [
         _layer(name, module, online=not checkpoint)
         for name, module in model.named_modules()
-        if isinstance(module, FP8Experts)
+        if isinstance(module, experts_class)
     ]
 
 
@@ -78,7 +82,7 @@ def _layer(name: str, experts: Any, *, online: bool) -> TransformersLayer:
         for key, tensor in experts.named_parameters(recurse=False)
         if (vllm_name := _VLLM_NAMES.get(key, key)) not in left_out
     }
-    return TransformersLayer(layer_index(name), "FP8Experts", tensors, left_out)
+    return TransformersLayer(layer_index(name), type(experts).__name__, tensors, left_out)
 
 
 def _fp8_settings(checkpoint: Mapping[str, Any] | None, online: str | None) -> Any:

@@ -100,6 +100,14 @@ def test_what_transformers_cannot_prove_does_not_pass(arguments, reason):
     assert reason in check["notes"][0]
 
 
+def test_checks_leave_transformers_as_they_found_it():
+    from transformers.integrations.finegrained_fp8 import FP8Experts
+
+    constructor = FP8Experts.__init__
+    verify(MIXTRAL)
+    assert FP8Experts.__init__ is constructor
+
+
 def test_a_layout_that_vllm_refuses_exits_1():
     status, [check] = verify(QWEN, "-tp", 3)
     assert (status, check["status"]) == (1, "refused")
