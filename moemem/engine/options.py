@@ -49,7 +49,6 @@ class ServeOptions:
     nnodes: int | None = None
     data_parallel_size_local: int | None = None
     all2all_backend: str | None = None
-    disable_custom_all_reduce: bool = False
     enable_dbo: bool = False
 
     moe_backend: str | None = None

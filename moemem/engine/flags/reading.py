@@ -30,7 +30,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "nnodes": ranks,
     "data_parallel_size_local": values.count_or_zero,
     "all2all_backend": choice("all2all-backend"),
-    "disable_custom_all_reduce": boolean,
     "enable_dbo": boolean,
     "moe_backend": choice("moe-backend"),
     "attention_backend": choice("attention-backend"),

@@ -20,7 +20,7 @@ MAX_ARGUMENTS = 400
 _CONFIG_NAMES = {"max_seq_len": "max_model_len"} | {
     name: name
     for name in (
-        *("revision", "dtype", "kv_cache_dtype", "enforce_eager", "disable_custom_all_reduce"),
+        *("revision", "dtype", "kv_cache_dtype", "enforce_eager"),
         *("enable_prefix_caching", "enable_chunked_prefill", "decode_context_parallel_size"),
         *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size"),
     )
