@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from moemem.api.deployment import make_deployment
 from moemem.api.estimate import ASSUMED_GPU
 from moemem.api.forward import measure_forward
-from moemem.api.verify_results import Backend, ModelCheck, Verification
+from moemem.api.verify_engine import verify_engine
+from moemem.api.verify_results import Backend, ModelCheck, VerifyResult
 from moemem.engine.deployment import Deployment
 from moemem.engine.versions import find_release
 from moemem.errors import InputError
@@ -41,17 +42,23 @@ def verify(
     all_layers: bool = False,
     rank: int = 0,
     forward_tokens: Sequence[int] | None = None,
+    engine: bool = False,
     engine_version: str | None = None,
     flags: Sequence[str] = (),
     environment: Mapping[str, str] | None = None,
     progress: "Progress" = iter,
-) -> Verification:
+) -> VerifyResult:
     """Compare the routed experts of each model, or of a built-in set, tensor by tensor.
 
-    Without `gpu` they stay on the meta device. With `forward_tokens`, one layer also runs.
+    Without `gpu` they stay on the meta device. With `forward_tokens`, one layer also runs. With
+    `engine`, the installed vLLM starts on dummy weights instead, and is compared with `fit`.
     """
-    if forward_tokens is not None and not gpu:
-        raise InputError("--forward runs a layer, so it needs --gpu.")
+    if not gpu and (engine or forward_tokens is not None):
+        raise InputError(f"{'--engine' if engine else '--forward'} needs --gpu.")
+    if engine and (backend or all_layers or rank or forward_tokens is not None):
+        raise InputError("--engine takes none of --all-layers, --backend, --rank and --forward.")
+    if engine:
+        return verify_engine(models, engine_version, flags, environment or {})
     asked = make_deployment(
         gpu=ASSUMED_GPU, engine_version=engine_version, flags=flags, environment=environment
     )
@@ -101,7 +108,7 @@ def verify(
             *(result.forward.warnings for result in results if result.forward),
         )
     )
-    return Verification(
+    return VerifyResult(
         gpu=asked.gpu.name if gpu else None, models=results, warnings=tuple(warnings)
     )
 

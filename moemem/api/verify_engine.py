@@ -8,7 +8,7 @@ from moemem.api.audit import audit
 from moemem.api.audit_results import AuditResult
 from moemem.api.deployment import make_deployment, with_config_file
 from moemem.api.fit import fit_source
-from moemem.api.verify_results import ModelCheck, Verification
+from moemem.api.verify_results import ModelCheck, VerifyResult
 from moemem.engine.deployment import Deployment
 from moemem.errors import InputError, UnsupportedError
 from moemem.measure.device import installed_version, visible_gpus
@@ -18,16 +18,16 @@ from moemem.sources.load import Source, load_model
 
 
 def verify_engine(
-    *models: str,
-    engine_version: str | None = None,
-    flags: Sequence[str] = (),
-    environment: Mapping[str, str] | None = None,
-) -> Verification:
+    models: Sequence[str],
+    engine_version: str | None,
+    flags: Sequence[str],
+    environment: Mapping[str, str],
+) -> VerifyResult:
     """Start each model in turn, on dummy weights and with `vllm serve`'s defaults."""
     if not models:
         raise InputError("--engine needs a MODEL to start.")
     installed = installed_version("vllm")
-    flags, environment = with_config_file(flags), environment or {}
+    flags = with_config_file(flags)
     deployment = make_deployment(
         gpu=None, engine_version=engine_version or installed, flags=flags, environment=environment
     )
@@ -51,7 +51,7 @@ def verify_engine(
         for source, start in zip(sources, starts, strict=True)
     )
     warnings = dict.fromkeys(warning for start in starts for warning in start.warnings)
-    return Verification(gpu=deployment.gpu.name, models=tuple(checks), warnings=tuple(warnings))
+    return VerifyResult(gpu=deployment.gpu.name, models=tuple(checks), warnings=tuple(warnings))
 
 
 def _check_layout(deployment: Deployment) -> None:

@@ -78,7 +78,7 @@ class ModelCheck(Record):
         return bool(has_layers or self.forward or self.engine)
 
 
-class Verification(Result):
+class VerifyResult(Result):
     gpu: str | None  # None on the meta device, where nothing is allocated
     models: tuple[ModelCheck, ...]
 

@@ -8,7 +8,6 @@ import click
 
 from moemem.api.forward import DEFAULT_TOKENS
 from moemem.api.verify import verify
-from moemem.api.verify_engine import verify_engine
 from moemem.api.verify_results import Backend
 from moemem.cli.output import finish, json_option
 from moemem.cli.serve import ServeCommand
@@ -44,16 +43,7 @@ LayerT = TypeVar("LayerT")
 )
 @json_option
 def command(
-    models: tuple[str, ...],
-    gpu: bool,
-    all_layers: bool,
-    backend: Backend | None,
-    rank: int,
-    forward: bool,
-    tokens: str | None,
-    engine: bool,
-    as_json: bool,
-    **deployment: Any,
+    models: tuple[str, ...], forward: bool, tokens: str | None, as_json: bool, **request: Any
 ) -> None:
     """Check the prediction against real MoE layers, or a real start.
 
@@ -62,22 +52,11 @@ def command(
     """
     if tokens is not None and not forward:
         raise InputError("--tokens goes with --forward.")
-    if engine:
-        if not gpu or any((all_layers, backend, rank, forward)):
-            raise InputError(
-                "--engine needs --gpu, and takes none of --all-layers, --backend, --rank "
-                "and --forward."
-            )
-        finish(verify_engine(*models, **deployment), render, as_json=as_json)
     result = verify(
         *models,
-        gpu=gpu,
-        backend=backend,
-        all_layers=all_layers,
-        rank=rank,
         forward_tokens=_token_counts(tokens) if forward else None,
-        progress=_progress_bar if all_layers else iter,
-        **deployment,
+        progress=_progress_bar if request["all_layers"] else iter,
+        **request,
     )
     finish(result, render, as_json=as_json)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moemem.api.verify_results import BackendCheck, Comparison, ModelCheck, Total, Verification
+from moemem.api.verify_results import BackendCheck, Comparison, ModelCheck, Total, VerifyResult
 from moemem.report import audit
 from moemem.report.forward import render_forward
 from moemem.report.text import paragraph, table
@@ -16,7 +16,7 @@ _HEADERS = ("Tensor", "Predicted", "Measured", "Difference", "Allocated")
 _ENDINGS = ("Passed.", "FAILED.", "Not verified: there is a model that no back end could check.")
 
 
-def render(result: Verification) -> str:
+def render(result: VerifyResult) -> str:
     sections = [section for model in result.models for section in _model(model)]
     return "\n\n".join([*sections, "\n".join(_footer(result))])
 
@@ -73,7 +73,7 @@ def _table(check: BackendCheck, total: Total) -> str:
     return table(_HEADERS[:columns], (row[:columns] for row in rows), "lrrrr"[:columns])
 
 
-def _footer(result: Verification) -> Iterator[str]:
+def _footer(result: VerifyResult) -> Iterator[str]:
     used = {check.backend for model in result.models for check in model.checks if check.total}
     if used and result.gpu:
         yield f"Measured on {result.gpu}, in bytes requested of torch's allocator."
