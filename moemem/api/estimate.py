@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from moemem.api.deployment import make_deployment
-from moemem.api.estimate_results import Estimate
+from moemem.api.estimate_results import EstimateResult
 from moemem.api.weights import fault_warnings, layer_records, weights_record
 from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused
@@ -29,7 +29,7 @@ def estimate(
     environment: Mapping[str, str] | None = None,
     rank: int | None = None,
     as_if: str | None = None,
-) -> Estimate:
+) -> EstimateResult:
     """The tensors that vLLM creates on one GPU: the fullest, or that of `rank`.
 
     `model` is a Hub id, a folder, a config or a spec. `flags` are `vllm serve`'s, such as
@@ -48,7 +48,7 @@ def estimate(
     described = what_if.as_if(source.model, as_if) if as_if else source.model
     warnings = (*source.warnings, *deployment.release.warnings, *options.warnings)
     result = partial(
-        Estimate,
+        EstimateResult,
         model=source.name,
         source=f"{source.origin}, as if it were {as_if}" if as_if else source.origin,
         architecture=described.architecture,

@@ -34,7 +34,7 @@ class Weights(Record):
     components: dict[str, int]  # they add up to `parameter_bytes`
 
 
-class Estimate(Result):
+class EstimateResult(Result):
     model: str
     source: str
     architecture: str

@@ -14,6 +14,7 @@ from moemem.model.description import Model
 class Trait(StrEnum):
     ABSENT = auto()  # not added yet
     REMOVED = auto()
+    LEFT_TO_TRANSFORMERS = auto()  # with experts that vLLM neither splits nor quantizes
     NO_PIPELINE = auto()
     EMBEDDING_ON_EVERY_STAGE = auto()
     HEAD_ON_EVERY_STAGE = auto()

@@ -13,6 +13,7 @@ from moemem.model.quantization import Scheme
 
 ALL_GATHER = "allgather_reducescatter"
 ONE_SIDED = "flashinfer_nvlink_one_sided"
+BYTE_PACKED = "moe_wna16"  # the method that AWQ and GPTQ experts fall back to without Marlin
 _GPUS_IN_A_NODE = 8
 _FLASHINFER_MODES = {
     "latency": "flashinfer_trtllm",
@@ -85,7 +86,10 @@ def _format(scheme: Scheme | None) -> str:
         return "16bit"
     if scheme.element == "fp8":
         return f"fp8_{scheme.scales}"
-    return "mxfp4_weight_only" if scheme.method == "mxfp4" else scheme.element
+    if scheme.element == "mxfp4" and scheme.method == "compressed-tensors":
+        return "mxfp4_compressed"
+    weight_only = scheme.element == "mxfp4" and scheme.activations == "unquantized"
+    return "mxfp4_weight_only" if weight_only else scheme.element
 
 
 def _facts(
@@ -114,7 +118,8 @@ def _facts(
             "no_fp4_kernel": weight_only or deployment.gpu.capability < 100,
             "blocks_of_128": scheme.block == (128, 128),
             "compressed_tensors": scheme.method == "compressed-tensors",
-            "marlin_shape": marlin_takes(scheme, width, hidden, deployment.release),
+            "marlin_shape": scheme.method != BYTE_PACKED
+            and marlin_takes(scheme, width, hidden, deployment.release),
         }
     return {fact for fact, holds in facts.items() if holds}
 
@@ -137,11 +142,7 @@ def _requests(kind: str, deployment: Deployment) -> tuple[list[str], list[str]]:
     barred: list[str] = []
     for variable in bundled_toml("vllm/kernels")["variable"] if environment else ():
         values = [environment[name] for name in variable["names"] if name in environment]
-        if (
-            values
-            and kind in variable["formats"]
-            and deployment.release.within(variable.get("in", ".."))
-        ):
+        if values and kind in variable["formats"]:
             if "0" not in values:
                 wanted = wanted or variable["kernels"]
             elif not variable.get("only_on"):

@@ -5,9 +5,12 @@ A dimension that does not split is found while sharding, which raises the same e
 
 from moemem.engine.architectures import Trait, span_of_trait, traits_of
 from moemem.engine.deployment import Deployment
+from moemem.errors import UnsupportedError
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.description import Model
+
+_FIRST_WITH_SPARSE_ATTENTION = 90
 
 
 class Refused(Exception):
@@ -22,6 +25,7 @@ def check_deployment(model: Model, deployment: Deployment) -> None:
     _check_architecture(model, deployment)
     _check_experts(model, deployment)
     _check_kv_heads(model, deployment)
+    _check_sparse_attention(model, deployment)
 
 
 def _check_architecture(model: Model, deployment: Deployment) -> None:
@@ -33,6 +37,12 @@ def _check_architecture(model: Model, deployment: Deployment) -> None:
     if Trait.REMOVED in traits:
         removed, _ = span_of_trait(model, Trait.REMOVED)
         raise Refused(f"vLLM {removed} removed its code for {name}. Use an earlier release.")
+    if Trait.LEFT_TO_TRANSFORMERS in traits:
+        left, _ = span_of_trait(model, Trait.LEFT_TO_TRANSFORMERS)
+        raise UnsupportedError(
+            f"From {left}, vLLM runs {name} in transformers' code, which moemem cannot size. "
+            "Give an earlier --engine-version."
+        )
     if stages > 1 and Trait.NO_PIPELINE in traits:
         raise Refused(f"vLLM {release} has no pipeline parallelism for {name}.")
     if Trait.NEEDS_FP8_CACHE_FLAG in traits and "fp8" not in (
@@ -70,3 +80,12 @@ def _check_kv_heads(model: Model, deployment: Deployment) -> None:
                 f"Decode context parallelism of {context} needs that many ranks for each of the "
                 f"{block.kv_heads} KV heads, and TP{tp} has {copies}."
             )
+
+
+def _check_sparse_attention(model: Model, deployment: Deployment) -> None:
+    if deployment.gpu.capability >= _FIRST_WITH_SPARSE_ATTENTION:
+        return
+    from moemem.model.blocks.latent import LatentAttention
+
+    if any(block.sparse for block in model.blocks(LatentAttention)):
+        raise Refused(f"vLLM has no sparse-attention kernel for the {deployment.gpu.name}.")

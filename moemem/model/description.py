@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from moemem.model.blocks.base import Block, Layer
@@ -47,5 +48,8 @@ class Model:
 
     def blocks(self, kind: type[BlockT]) -> Iterator[BlockT]:
         """The distinct blocks of one kind."""
-        found = (block for layer in self.layers for block in layer if isinstance(block, kind))
-        return iter(dict.fromkeys(found))
+        return (block for block in self._distinct_blocks if isinstance(block, kind))
+
+    @cached_property
+    def _distinct_blocks(self) -> tuple[Block, ...]:
+        return tuple(dict.fromkeys(block for layer in self.layers for block in layer))

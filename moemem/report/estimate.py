@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from moemem.api.estimate_results import Estimate, MoeLayer, Weights
+from moemem.api.estimate_results import EstimateResult, MoeLayer, Weights
 from moemem.report.text import paragraph, table
 from moemem.units import human_bytes
 
@@ -27,7 +27,7 @@ COMPONENTS = {
 _MOST_RUNS = 4
 
 
-def render(result: Estimate, *, per_layer: bool = False) -> str:
+def render(result: EstimateResult, *, per_layer: bool = False) -> str:
     gpu = f"{result.gpu} (assumed: see --gpu)" if result.gpu_assumed else result.gpu
     rank = f", rank {result.rank}" if result.layout != "TP1" and result.rank is not None else ""
     sections = [
@@ -58,7 +58,7 @@ def indices(layers: Sequence[MoeLayer]) -> str:
     return ", ".join([*words[:3], "...", words[-1]] if len(words) > _MOST_RUNS else words)
 
 
-def _refusal(result: Estimate) -> str:
+def _refusal(result: EstimateResult) -> str:
     lines = [paragraph(f"Refused: {result.refused}")]
     if result.nearest_layouts:
         lines += ["", "The nearest layouts that vLLM accepts:"]
@@ -92,7 +92,7 @@ def _tensor_rows(layer: MoeLayer) -> Iterator[tuple[str, ...]]:
         yield name, shape, tensor.dtype, f"{tensor.bytes:,}", human_bytes(tensor.bytes)
 
 
-def _components(result: Estimate, weights: Weights) -> str:
+def _components(result: EstimateResult, weights: Weights) -> str:
     sizes = [(COMPONENTS[name], size) for name, size in weights.components.items()]
     rows = [(name, f"{size:,}", human_bytes(size)) for name, size in sizes]
     rows.append(("Total", f"{weights.parameter_bytes:,}", human_bytes(weights.parameter_bytes)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moemem.engine.deployment import Deployment
-from moemem.engine.kernels import Kernel, all2all_backend, choose_kernel, marlin_takes
+from moemem.engine.kernels import BYTE_PACKED, Kernel, all2all_backend, choose_kernel, marlin_takes
 from moemem.engine.layout import Rank
 from moemem.engine.precision import ONLINE
 from moemem.engine.refusals import Refused
@@ -15,7 +15,6 @@ from moemem.model.quantization import Scheme
 from moemem.model.tensors import Role
 from moemem.units import round_up
 from moemem.weights.formats import (
-    BYTE_PACKED,
     WEIGHT_LEAVES,
     Matrix,
     Stored,

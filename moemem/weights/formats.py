@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moemem.engine.kernels import BYTE_PACKED
 from moemem.model.quantization import Scheme
 from moemem.units import ceil_div
 
 WEIGHT_LEAVES = ("weight", "weight_packed", "qweight")
-BYTE_PACKED = "moe_wna16"  # the method that AWQ and GPTQ experts fall back to
 
 Stored = tuple[str, tuple[int, ...], str]  # leaf name, shape, dtype
 

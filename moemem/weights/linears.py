@@ -40,7 +40,7 @@ def check_scales(module: Linear, scheme: Scheme, tp: int, release: Release) -> N
     if not (lenient and len(module.outputs) > 1):
         splits_outputs = tp > 1 and not isinstance(module.outputs[0], int)
         checked += [(part, rows) for part in module.outputs[: None if splits_outputs else -1]]
-    if scheme.scales == "group" or (tp > 1 and not isinstance(module.inputs, int)):
+    if tp > 1 and not isinstance(module.inputs, int):
         checked.append((module.inputs, columns))
     for dim, multiple in checked:
         if (size := local_size(dim, tp)) % multiple:

@@ -89,4 +89,5 @@ def describe(config: Config) -> Model | None:
         return None
     module, function = FAMILIES[architecture].split(":")
     model: Model = getattr(import_module(f"{__name__}.{module}"), function)(config)
-    return replace(model, architecture=architecture, quantization=read_quantization(config))
+    quantization = model.quantization or read_quantization(config)
+    return replace(model, architecture=architecture, quantization=quantization)

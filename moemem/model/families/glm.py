@@ -1,5 +1,7 @@
 """GLM-4.5 to 4.7, GLM-4.5V and GLM-5.3. GLM-5 to 5.2 are DeepSeek V3.2's architecture."""
 
+from dataclasses import replace
+
 from moemem.model.blocks.base import Layer
 from moemem.model.blocks.vision import Vision, dense, layer_norm, self_attention, table, unquantized
 from moemem.model.config import Config
@@ -52,8 +54,11 @@ def glm5_next(model: Config) -> Model:
         residual_streams=config.size("hc_mult"),
         draft_layers=next_token_layers(config, lambda _: (full, *sparse, NORMS)),
     )
-    vision = model.section("vision_config")
-    return with_vision(text, _vision(vision, "intermediate_size", "projection_intermediate_size"))
+    vision = _vision(
+        model.section("vision_config"), "intermediate_size", "projection_intermediate_size"
+    )
+    kept = replace(vision, layer=unquantized(*vision.layer), ends=unquantized(*vision.ends))
+    return with_vision(text, kept)
 
 
 def _balanced(config: Config) -> Config:
@@ -73,16 +78,16 @@ def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) ->
     mlp_width, outputs = config.size(mlp_field), config.size("out_hidden_size")
     merge, bias = config.size("spatial_merge_size") ** 2, config.flag("attention_bias")
     pixels = config.size("in_channels", default=3) * config.size("temporal_patch_size") * patch**2
-    layer = unquantized(
+    layer = (
         *layer_norm("norm1", width, bias=False),
         *layer_norm("norm2", width, bias=False),
         *self_attention("attn.qkv", "attn.proj", width, heads, bias=bias),
         *_gated_mlp("mlp", width, mlp_width, bias=bias),
     )
-    ends = unquantized(
-        dense("visual.patch_embed.proj", pixels, width),
+    ends = (
+        *unquantized(dense("visual.patch_embed.proj", pixels, width)),
         *layer_norm("visual.post_layernorm", width, bias=False),
-        dense("visual.downsample", width * merge, outputs),
+        *unquantized(dense("visual.downsample", width * merge, outputs)),
         dense("visual.merger.proj", outputs, Axis("vision output channels", outputs), bias=False),
         *layer_norm("visual.merger.post_projection_norm", outputs),
         *_gated_mlp("visual.merger", outputs, config.size(merger_field), bias=False),

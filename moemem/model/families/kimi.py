@@ -26,6 +26,8 @@ from moemem.model.families.common import (
     with_vision,
 )
 from moemem.model.families.deepseek import deepseek, feed_forward, latent_attention
+from moemem.model.quantization import Quantization, microscaled
+from moemem.model.quantization_config import read_quantization
 from moemem.model.tensors import Linear, Role, norm
 
 # The weights with which K3's layers attend over earlier layers' outputs: a norm and a vector each.
@@ -39,7 +41,12 @@ def kimi_k25(config: Config) -> Model:
 
 
 def kimi_k3(config: Config) -> Model:
-    return with_vision(kimi_linear(language(config)), _moon_vit(config.section("vision_config")))
+    model = with_vision(kimi_linear(language(config)), _moon_vit(config.section("vision_config")))
+    stored = read_quantization(config)
+    if not (stored and stored.experts and stored.experts.element == "mxfp4"):
+        return model
+    # Whatever the container says, only the experts are quantized, and they load as plain MXFP4.
+    return replace(model, quantization=Quantization("mxfp4", experts=microscaled(4, "mxfp4")))
 
 
 def kimi_linear(config: Config) -> Model:
@@ -86,8 +93,7 @@ def _moe(config: Config) -> Layer:
     )
     if not latent:
         return blocks
-    # A checkpoint's ignore list does not name these, yet they are 16-bit.
-    down = Linear("routed_expert_down_proj", Role.OTHER, hidden, (latent,), quantizable=False)
+    down = Linear("routed_expert_down_proj", Role.OTHER, hidden, (latent,))
     up = down._replace(name="routed_expert_up_proj", inputs=latent, outputs=(hidden,))
     return (*blocks, Listed((down, *norm("routed_expert_norm", latent), up), "block_sparse_moe"))
 

@@ -20,12 +20,17 @@ def mistral3(config: Config) -> Model:
             f"{config.where}: moemem cannot size Pixtral on a {kind!r:.40} model."
         )
     model = llama(text.with_defaults(tie_word_embeddings=kind == "ministral3"))
+    model = replace(model, unchecked="vLLM builds this model only with its image processor")
     merge = config.size("spatial_merge_size", default=2)
     return with_vision(model, _pixtral(config.section("vision_config"), model.hidden_size, merge))
 
 
 def mistral_large3(config: Config) -> Model:
     """DeepSeek V3's architecture, from the names of Mistral's params.json."""
+    if config.has("quantization"):
+        raise UnsupportedError(
+            f"{config.where}: moemem cannot read Mistral's own quantization field."
+        )
     moe = config.section("moe")
     text = config.renaming(
         hidden_size="dim",
