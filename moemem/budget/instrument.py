@@ -26,9 +26,7 @@ def instrument_workspace(
 ) -> InstrumentWorkspace:
     """The same under every routing, because the layer makes room for the worst."""
     routes = tokens * top_k
-    # A group's first row opens a tile, and each later tile takes `alignment` more rows.
-    groups = min(routes, local_experts)
-    tiles = groups + (routes - groups) // alignment
+    tiles = routes // alignment + min(routes, local_experts)  # each group may leave one part-full
     logits = tokens * ceil_div(hidden, _ROUTER_SPAN) * experts * _FP32
     experts_pass = (
         tiles * (alignment + 1) * _INT32  # each tile's slots, and its expert

@@ -10,16 +10,14 @@ from moemem.measure.layer.tensors import Routes, Shape, Weights
 def fastest_alignment(shape: Shape, tokens: int) -> int:
     """Tiles that mostly hold a whole group, so that each expert's weights are read once."""
     mean_group = tokens * shape.top_k / shape.experts
-    return 16 if mean_group <= 10 else 64 if mean_group <= 48 else 128
+    return 16 if mean_group <= 10 else 64 if mean_group <= 96 else 128
 
 
-def run_experts(
-    x: Tensor, routes: Routes, weights: Weights, alignment: int, *, pdl: bool = True
-) -> Tensor:
+def run_experts(x: Tensor, routes: Routes, weights: Weights, alignment: int) -> Tensor:
     """`alignment` is the rows of a GEMM tile, to which each expert's group is rounded up."""
     local_experts, top_k = len(weights.w13.values), routes.experts.shape[1]
-    groups = permute(routes, local_experts, alignment, pdl=pdl)
-    quantized = quantize(x, pdl=pdl)
-    activations = expand(quantized, weights.w13, groups, top_k, pdl=pdl)
-    results = contract(activations, weights.w2, groups, x.dtype, pdl=pdl)
-    return unpermute(results, routes, local_experts, pdl=pdl)
+    groups = permute(routes, local_experts, alignment)
+    quantized = quantize(x)
+    activations = expand(quantized, weights.w13, groups, top_k)
+    results = contract(activations, weights.w2, groups, x.dtype)
+    return unpermute(results, routes, local_experts)

@@ -10,7 +10,6 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from moemem.measure.layer import tensors
-from moemem.measure.layer.pdl import launch_options, wait_for_inputs
 from moemem.measure.layer.permute import Groups
 from moemem.measure.layer.tensors import FP8, SCALE_BLOCK, Matrices
 from moemem.units import ceil_div
@@ -25,12 +24,6 @@ class Quantized(NamedTuple):
     scales: Tensor  # (rows, blocks) float32
 
 
-class Tuning(NamedTuple):
-    warps: int
-    stages: int
-    wide: bool = False
-
-
 def _empty_quantized(rows: int, width: int, device: torch.device) -> Quantized:
     blocks = ceil_div(width, SCALE_BLOCK)
     return Quantized(
@@ -39,32 +32,26 @@ def _empty_quantized(rows: int, width: int, device: torch.device) -> Quantized:
     )
 
 
-def quantize(x: Tensor, *, pdl: bool) -> Quantized:
+def quantize(x: Tensor) -> Quantized:
     tokens, hidden = x.shape
     quantized = _empty_quantized(tokens, hidden, x.device)
     lanes = triton.next_power_of_2(quantized.scales.shape[1])
-    _quantize[(tokens,)](x, *quantized, hidden, lanes, **launch_options(x.device, pdl))
+    _quantize[(tokens,)](x, *quantized, hidden, lanes)
     return quantized
 
 
-def expand(x: Quantized, w13: Matrices, groups: Groups, top_k: int, *, pdl: bool) -> Quantized:
+def expand(x: Quantized, w13: Matrices, groups: Groups, top_k: int) -> Quantized:
     """The w13 GEMM, with the activation and its quantization fused in: a row for each route."""
     output = _empty_quantized(len(x.values) * top_k, w13.values.shape[2], x.values.device)
-    _launch(x, w13, groups, *output, top_k, pdl)
+    _launch(x, w13, groups, *output, top_k)
     return output
 
 
-def contract(
-    x: Quantized, w2: Matrices, groups: Groups, dtype: torch.dtype, *, pdl: bool
-) -> Tensor:
+def contract(x: Quantized, w2: Matrices, groups: Groups, dtype: torch.dtype) -> Tensor:
     """The w2 GEMM: a row for each route."""
     output = x.values.new_empty((len(x.values), w2.values.shape[2]), dtype=dtype)
-    _launch(x, w2, groups, output, None, 1, pdl)
+    _launch(x, w2, groups, output, None, 1)
     return output
-
-
-def _tuning(alignment: int, parts: int, first: bool) -> Tuning:
-    return Tuning(8 if alignment == 128 else 4, 3)
 
 
 def _launch(
@@ -74,14 +61,11 @@ def _launch(
     output: Tensor,
     output_scales: Tensor | None,
     routes_per_row: int,
-    pdl: bool,
 ) -> None:
     (tiles, alignment), (_, parts, outputs, inputs) = groups.slots.shape, matrices.values.shape
-    tuning = _tuning(alignment, parts, output_scales is not None)
-    columns = SCALE_BLOCK * (1 + tuning.wide)
-    _gemm[(tiles * ceil_div(outputs, columns),)](
+    _gemm[(tiles * ceil_div(outputs, SCALE_BLOCK),)](
         *x,
-        TensorDescriptor.from_tensor(matrices.values, [1, parts, columns, SCALE_BLOCK]),
+        TensorDescriptor.from_tensor(matrices.values, [1, parts, SCALE_BLOCK, SCALE_BLOCK]),
         matrices.scales,
         *groups,
         output,
@@ -91,18 +75,16 @@ def _launch(
         PARTS=parts,
         ROUTES_PER_ROW=routes_per_row,
         ROWS=alignment,
-        COLUMNS=columns,
-        num_warps=tuning.warps,
-        num_stages=tuning.stages,
-        **launch_options(output.device, pdl),
+        num_warps=8 if alignment == 128 else 4,
+        num_stages=2 if (alignment, parts) == (64, 2) else 3,  # leaves room for two programs an SM
     )
 
 
 @triton.jit
 def _to_fp8(blocks: tl.tensor) -> tl.tensor:
-    """Values, and a scale for each block along the last axis."""
-    peak = tl.maximum(tl.max(tl.abs(blocks), -1), SMALLEST_PEAK)
-    return (blocks * (FP8_MAX / tl.expand_dims(peak, -1))).to(tl.float8e4nv), peak / FP8_MAX
+    """Values, and a scale for each row of `blocks`."""
+    peak = tl.maximum(tl.max(tl.abs(blocks), 1), SMALLEST_PEAK)
+    return (blocks * (FP8_MAX / peak[:, None])).to(tl.float8e4nv), peak / FP8_MAX
 
 
 @triton.jit
@@ -112,9 +94,7 @@ def _quantize(
     scales: tl.tensor,
     HIDDEN: tl.constexpr,
     LANES: tl.constexpr,
-    PDL: tl.constexpr,
 ) -> None:
-    wait_for_inputs(PDL)
     BLOCKS: tl.constexpr = (HIDDEN + BLOCK - 1) // BLOCK
     token = tl.program_id(0).to(tl.int64)
     block = tl.arange(0, LANES)
@@ -139,20 +119,16 @@ def _gemm(
     PARTS: tl.constexpr,
     ROUTES_PER_ROW: tl.constexpr,
     ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    PDL: tl.constexpr,
 ) -> None:
     """One tile of an expert's group by one block of its outputs.
 
     The running total is kept in units of the next block's scale, as in Horner's rule, so it needs
     no second accumulator.
     """
-    wait_for_inputs(PDL)
     BLOCKS: tl.constexpr = (OUTPUTS + BLOCK - 1) // BLOCK
     STEPS: tl.constexpr = (INPUTS + BLOCK - 1) // BLOCK
-    WIDTH: tl.constexpr = PARTS * COLUMNS  # one block of weights or two
-    ACROSS: tl.constexpr = (OUTPUTS + COLUMNS - 1) // COLUMNS
-    tile, block = tl.program_id(0) // ACROSS, tl.program_id(0) % ACROSS * (COLUMNS // BLOCK)
+    WIDTH: tl.constexpr = PARTS * BLOCK
+    tile, block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
     expert = tl.load(tile_experts + tile)
     route = tl.load(slots + tile * ROWS + tl.arange(0, ROWS))
     if expert < 0:
@@ -161,42 +137,44 @@ def _gemm(
     row = (route // ROUTES_PER_ROW).to(tl.int64)
     x += row[:, None] * STEPS * BLOCK + tl.arange(0, BLOCK)[None, :]
     x_scales += row * STEPS
-    left_scales = weight_scales + (expert * PARTS * BLOCKS + block) * STEPS
-    right_scales = (
-        left_scales + (BLOCKS if PARTS == 2 else tl.minimum(BLOCKS - 1 - block, 1)) * STEPS
-    )
+    gate_scales = weight_scales + (expert * PARTS * BLOCKS + block) * STEPS
+    up_scales = gate_scales + (PARTS - 1) * BLOCKS * STEPS  # the same, where there is one part
 
     total = tl.zeros((WIDTH, ROWS) if ROWS < 64 else (ROWS, WIDTH), tl.float32)
-    x_scale, left, right = tl.load(x_scales, real, 1.0), tl.load(left_scales), tl.load(right_scales)
+    x_scale = tl.load(x_scales, real, 1.0)
+    gate_scale, up_scale = tl.load(gate_scales), tl.load(up_scales)
     for step in range(STEPS):
         more = step + 1 < STEPS
-        next_x_scale = tl.load(x_scales + step + 1, real & more, 1.0)
-        next_left = tl.load(left_scales + step + 1, more, 1.0)
-        next_right = tl.load(right_scales + step + 1, more, 1.0)
-        by_row = x_scale / next_x_scale
-        by_column = tl.where(tl.arange(0, WIDTH) < BLOCK, left / next_left, right / next_right)
+        next_x = tl.load(x_scales + step + 1, real & more, 1.0)
+        next_gate = tl.load(gate_scales + step + 1, more, 1.0)
+        next_up = tl.load(up_scales + step + 1, more, 1.0)
         rows = tl.load(x + step * BLOCK, real[:, None], 0.0)
         columns = weights.load([expert, 0, block * BLOCK, step * BLOCK]).reshape(WIDTH, BLOCK)
-        if ROWS < 64:  # Hopper's tensor cores want 64 rows, so the weights supply them
-            total = tl.dot(columns, rows.T, total) * (by_column[:, None] * by_row[None, :])
+        # Hopper's tensor cores want 64 rows, so in a short tile the weights supply them.
+        total = tl.dot(columns, rows.T, total) if ROWS < 64 else tl.dot(rows, columns.T, total)
+        by_row = x_scale / next_x
+        by_column = tl.where(
+            tl.arange(0, WIDTH) < BLOCK, gate_scale / next_gate, up_scale / next_up
+        )
+        if ROWS < 64:
+            total *= by_column[:, None] * by_row[None, :]
         else:
-            total = tl.dot(rows, columns.T, total) * (by_row[:, None] * by_column[None, :])
-        x_scale, left, right = next_x_scale, next_left, next_right
+            total *= by_row[:, None] * by_column[None, :]
+        x_scale, gate_scale, up_scale = next_x, next_gate, next_up
     if ROWS < 64:
         total = total.T
 
-    route, real = route.to(tl.int64)[:, None], real[:, None]
-    column = block * BLOCK + tl.arange(0, COLUMNS)[None, :]
+    route = route.to(tl.int64)
+    column = block * BLOCK + tl.arange(0, BLOCK)[None, :]
     if output_scales is None:
-        tl.store(output + route * OUTPUTS + column, total, real & (column < OUTPUTS))
+        tl.store(
+            output + route[:, None] * OUTPUTS + column, total, real[:, None] & (column < OUTPUTS)
+        )
     else:
         if PARTS == 2:
-            gate, up = total.reshape(ROWS, 2, COLUMNS).permute(0, 2, 1).split()
-            activation = gate * tl.sigmoid(gate) * up
+            gate, up = total.reshape(ROWS, 2, BLOCK).permute(0, 2, 1).split()
+            value, scale = _to_fp8(gate * tl.sigmoid(gate) * up)
         else:
-            activation = tl.maximum(total, 0.0) * total
-        value, scale = _to_fp8(activation.reshape(ROWS, COLUMNS // BLOCK, BLOCK))
-        inside = real & (column < BLOCKS * BLOCK)
-        tl.store(output + route * BLOCKS * BLOCK + column, value.reshape(ROWS, COLUMNS), inside)
-        blocks = block + tl.arange(0, COLUMNS // BLOCK)[None, :]
-        tl.store(output_scales + route * BLOCKS + blocks, scale, real & (blocks < BLOCKS))
+            value, scale = _to_fp8(tl.maximum(total, 0.0) * total)
+        tl.store(output + route[:, None] * BLOCKS * BLOCK + column, value, real[:, None])
+        tl.store(output_scales + route * BLOCKS + block, scale, real)

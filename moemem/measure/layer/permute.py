@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from moemem.measure.layer.pdl import launch_options, wait_for_inputs
 from moemem.measure.layer.tensors import Routes
 from moemem.units import ceil_div
 
@@ -21,10 +20,10 @@ class Groups(NamedTuple):
     tile_experts: Tensor  # (tiles,): -1 where the tile is spare, and its slots unwritten
 
 
-def permute(routes: Routes, local_experts: int, alignment: int, *, pdl: bool) -> Groups:
+def permute(routes: Routes, local_experts: int, alignment: int) -> Groups:
     """Sized for the worst routing, since reading the real one would stall the stream."""
     experts, count = routes.experts, routes.experts.numel()
-    tiles = (count + min(count, local_experts) * (alignment - 1)) // alignment
+    tiles = count // alignment + min(count, local_experts)
     groups = Groups(experts.new_empty((tiles, alignment)), experts.new_empty((tiles,)))
     step, warps = (128, 1) if count <= 256 else (4096, 16)
     _permute[(local_experts,)](
@@ -32,17 +31,14 @@ def permute(routes: Routes, local_experts: int, alignment: int, *, pdl: bool) ->
         *groups,
         count,
         tiles,
-        LOCAL=local_experts,
-        LANES=triton.next_power_of_2(local_experts),
         ALIGNMENT=alignment,
         STEP=step,
         num_warps=warps,
-        **launch_options(experts.device, pdl),
     )
     return groups
 
 
-def unpermute(results: Tensor, routes: Routes, local_experts: int, *, pdl: bool) -> Tensor:
+def unpermute(results: Tensor, routes: Routes, local_experts: int) -> Tensor:
     """The weighted sum of each token's rows of `results`, which is (routes, hidden)."""
     (tokens, top_k), hidden, step = routes.experts.shape, results.shape[1], 1024
     output = results.new_empty((tokens, hidden))
@@ -54,7 +50,6 @@ def unpermute(results: Tensor, routes: Routes, local_experts: int, *, pdl: bool)
         TOP_K=top_k,
         HIDDEN=hidden,
         STEP=step,
-        **launch_options(results.device, pdl),
     )
     return output
 
@@ -66,37 +61,32 @@ def _permute(
     tile_experts: tl.tensor,
     count: tl.tensor,
     tiles: tl.tensor,
-    LOCAL: tl.constexpr,
-    LANES: tl.constexpr,
     ALIGNMENT: tl.constexpr,
     STEP: tl.constexpr,
-    PDL: tl.constexpr,
 ) -> None:
-    """One program for each expert. Each counts all the groups, so that none waits for another."""
-    wait_for_inputs(PDL)
-    mine = tl.program_id(0)
-    sizes = tl.zeros((LANES,), tl.int32)
+    """One program for each expert, which finds its own place and so waits for no other."""
+    mine, lane = tl.program_id(0), tl.arange(0, STEP)
+    earlier, own = tl.zeros((STEP,), tl.int32), tl.zeros((STEP,), tl.int32)
     for start in range(0, count, STEP):
-        route = start + tl.arange(0, STEP)
-        expert = tl.load(experts + route, route < count, -1)
-        sizes += tl.histogram(expert, LANES, (expert >= 0) & (expert < LOCAL))
-    group_tiles = tl.cdiv(sizes, ALIGNMENT)
-    first_tile = tl.sum(tl.where(tl.arange(0, LANES) < mine, group_tiles, 0))
+        expert = tl.load(experts + start + lane, start + lane < count, -1)
+        earlier += ((expert >= 0) & (expert < mine)).to(tl.int32)
+        own += (expert == mine).to(tl.int32)
+    before, size = tl.sum(earlier), tl.sum(own)
+    # Room for the earlier groups however their routes fall: full tiles, and a last one each.
+    first = before // ALIGNMENT + tl.minimum(before, mine)
+    end = (before + size) // ALIGNMENT + tl.minimum(before + size, mine + 1)
+    used = tl.cdiv(size, ALIGNMENT)
+    for tile in range(first, tiles if mine + 1 == tl.num_programs(0) else end):
+        tl.store(tile_experts + tile, tl.where(tile < first + used, mine, -1))
 
-    free = first_tile * ALIGNMENT
+    slots += first * ALIGNMENT
+    free = tl.cumsum(own) - own
     for start in range(0, count, STEP):
-        route = start + tl.arange(0, STEP)
-        hit = tl.load(experts + route, route < count, -1) == mine
-        tl.store(slots + free + tl.cumsum(hit.to(tl.int32)) - 1, route, hit)
-        free += tl.sum(hit.to(tl.int32))
-    end_tile = tl.cdiv(free, ALIGNMENT)
-    filler = free + tl.arange(0, ALIGNMENT)
-    tl.store(slots + filler, -1, filler < end_tile * ALIGNMENT)
-
-    for tile in range(first_tile, end_tile):
-        tl.store(tile_experts + tile, mine)
-    for tile in range(tl.sum(group_tiles) + mine, tiles, LOCAL):
-        tl.store(tile_experts + tile, -1)
+        hit = tl.load(experts + start + lane, start + lane < count, -1) == mine
+        tl.store(slots + free, start + lane, hit)
+        free += hit.to(tl.int32)
+    filler = size + tl.arange(0, ALIGNMENT)
+    tl.store(slots + filler, -1, filler < used * ALIGNMENT)
 
 
 @triton.jit
@@ -109,9 +99,7 @@ def _unpermute(
     TOP_K: tl.constexpr,
     HIDDEN: tl.constexpr,
     STEP: tl.constexpr,
-    PDL: tl.constexpr,
 ) -> None:
-    wait_for_inputs(PDL)
     token = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * STEP + tl.arange(0, STEP)
     total = tl.zeros((STEP,), tl.float32)

@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from moemem.measure.layer.pdl import launch_options, wait_for_inputs
 from moemem.measure.layer.tensors import Gating, Routes
 from moemem.units import ceil_div
 
@@ -14,7 +14,7 @@ from moemem.units import ceil_div
 # kernel adds the spans up in a fixed order, which atomics would not.
 SPAN = 1024
 FEW_TOKENS = 16
-FEW = {"TOKENS": 4, "COLUMNS": 1, "STEP": 128, "num_warps": 1}
+FEW = {"TOKENS": 4, "COLUMNS": 2, "STEP": SPAN, "num_warps": 4}
 MANY = {"TOKENS": 64, "COLUMNS": 64, "STEP": 64, "num_warps": 4}
 
 
@@ -27,7 +27,7 @@ def route(
     tile = FEW if tokens <= FEW_TOKENS else MANY
     grid = (ceil_div(tokens, tile["TOKENS"]), ceil_div(experts, tile["COLUMNS"]), logits.shape[1])
     _logits[grid](
-        x, router, logits, tokens, experts, hidden, SPAN, **tile, **launch_options(x.device, pdl)
+        x, router, logits, tokens, experts, hidden, SPAN, **tile, **_launch_options(x.device, pdl)
     )
     return gate(logits, gating, is_padding, pdl=pdl)
 
@@ -50,12 +50,19 @@ def gate(
         LANES=triton.next_power_of_2(experts),
         SPANS=spans,
         TOP_K=gating.top_k,
+        PLACES=triton.next_power_of_2(gating.top_k),
         SOFTMAX=gating.scoring == "softmax",
         RENORMALIZE=gating.renormalize,
         num_warps=1,  # one warp reduces without a barrier
-        **launch_options(logits.device, pdl),
+        **_launch_options(logits.device, pdl),
     )
     return routes
+
+
+def _launch_options(device: torch.device, pdl: bool) -> dict[str, bool]:
+    """PDL exists from SM90 on; elsewhere kernels launch plainly."""
+    pdl = pdl and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
+    return {"PDL": pdl, "launch_pdl": pdl}
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -72,34 +79,33 @@ def _logits(
     STEP: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    wait_for_inputs(PDL)
-    token = tl.program_id(0).to(tl.int64) * TOKENS + tl.arange(0, TOKENS)[:, None]
+    if PDL:
+        gdc_launch_dependents()
+    token = tl.program_id(0) * TOKENS + tl.arange(0, TOKENS)[:, None]
     expert = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     span = tl.program_id(2)
-    x += token * HIDDEN
-    router += expert * HIDDEN
+    x += tl.minimum(token, tokens - 1).to(tl.int64) * HIDDEN
+    router += tl.minimum(expert, EXPERTS - 1) * HIDDEN
+    logits += (token.to(tl.int64) * tl.num_programs(2) + span) * EXPERTS + expert
+    if PDL:
+        gdc_wait()
     if TOKENS < 16:  # too few to repay the trip through shared memory to the tensor cores
-        products = tl.zeros((TOKENS, COLUMNS, STEP), tl.float32)
-        for start in tl.static_range(0, SPAN, STEP):
-            # Four to a thread in both loads, whatever their dtypes, so that no data changes thread.
-            k = tl.max_contiguous(span * SPAN + start + tl.arange(0, STEP), 4)[None, None, :]
-            rows = tl.load(x[:, :, None] + k, (token < tokens)[:, :, None] & (k < HIDDEN), 0.0)
-            columns = tl.load(
-                router[:, :, None] + k, (expert < EXPERTS)[:, :, None] & (k < HIDDEN), 0.0
-            )
-            products += rows.to(tl.float32) * columns.to(tl.float32)
-        total = tl.sum(products, 2)
+        # Four to a thread in both loads, whatever their dtypes, so that no data changes thread.
+        k = tl.max_contiguous(span * SPAN + tl.arange(0, SPAN), 4)[None, None, :]
+        inside = (k < HIDDEN) | (HIDDEN % SPAN == 0)
+        columns = tl.load(router[:, :, None] + k, inside, 0.0)
+        rows = tl.load(x[:, :, None] + k, inside, 0.0)
+        total = tl.sum(rows.to(tl.float32) * columns.to(tl.float32), 2)
     else:
         total = tl.zeros((TOKENS, COLUMNS), tl.float32)
         for start in range(0, SPAN, STEP):
             k = span * SPAN + start + tl.arange(0, STEP)
-            rows = tl.load(x + k[None, :], (token < tokens) & (k[None, :] < HIDDEN), 0.0)
-            columns = tl.load(router + k[:, None], (expert < EXPERTS) & (k[:, None] < HIDDEN), 0.0)
+            rows = tl.load(x + k[None, :], k[None, :] < HIDDEN, 0.0)
+            columns = tl.load(router + k[:, None], k[:, None] < HIDDEN, 0.0)
             if rows.dtype != columns.dtype:
                 rows, columns = rows.to(tl.float32), columns.to(tl.float32)
             total = tl.dot(rows, columns, total, input_precision="tf32x3")
-    target = logits + (token * tl.num_programs(2) + span) * EXPERTS + expert
-    tl.store(target, total, (token < tokens) & (expert < EXPERTS))
+    tl.store(logits, total, (token < tokens) & (expert < EXPERTS))
 
 
 @triton.jit
@@ -113,41 +119,51 @@ def _gate(
     LANES: tl.constexpr,
     SPANS: tl.constexpr,
     TOP_K: tl.constexpr,
+    PLACES: tl.constexpr,
     SOFTMAX: tl.constexpr,
     RENORMALIZE: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    wait_for_inputs(PDL)
     token = tl.program_id(0).to(tl.int64)
-    expert = tl.arange(0, LANES)
+    expert, place = tl.arange(0, LANES), tl.arange(0, PLACES)
     exists = expert < EXPERTS
-    logit = tl.zeros((LANES,), tl.float32)
-    for span in tl.static_range(SPANS):
-        logit += tl.load(logits + (token * SPANS + span) * EXPERTS + expert, exists, -float("inf"))
+    logits += token * SPANS * EXPERTS + expert
+    if PDL:
+        gdc_wait()  # every program gets here, and none has read or written yet
+    logit = tl.load(logits, exists, -float("inf")).to(tl.float32)
+    for span in tl.static_range(1, SPANS):
+        logit += tl.load(logits + span * EXPERTS, exists, 0.0)
     if SOFTMAX:
         score = tl.exp(logit - tl.max(logit))
         score /= tl.sum(score)
     else:
         score = tl.sigmoid(logit)
     score = tl.where(score == score, score, 0.0)
-    merit = score if bias is None else score + tl.load(bias + expert, exists)
 
-    # Integers that sort as the merits do: a warp finds an integer maximum in one instruction.
-    bits = merit.to(tl.int32, bitcast=True)
+    # Floats as integers that sort alike: a warp finds an integer maximum in one instruction.
+    score_bits = score.to(tl.int32, bitcast=True)
+    key = score_bits
+    if bias is not None:
+        key = (score + tl.load(bias + expert, exists)).to(tl.int32, bitcast=True)
+        key ^= (key >> 31) & 0x7FFFFFFF
     spent: tl.constexpr = -(2**31)
-    key = tl.where(exists, bits ^ ((bits >> 31) & 0x7FFFFFFF), spent)
-    place = tl.full((LANES,), TOP_K, tl.int32)
+    key = tl.where(exists, key, spent)
+    chosen, weights, total = tl.zeros((PLACES,), tl.int32), tl.zeros((PLACES,), tl.float32), 0.0
     for choice in tl.static_range(TOP_K):
-        best = expert == tl.min(tl.where(key == tl.max(key), expert, LANES))
-        place = tl.where(best, choice, place)
-        key = tl.where(best, spent, key)
+        top = tl.max(key)
+        winner = tl.min(tl.where(key == top, expert, LANES))
+        key = tl.where(expert == winner, spent, key)
+        if bias is not None:
+            top = tl.max(tl.where(expert == winner, score_bits, 0))
+        weight = top.to(tl.float32, bitcast=True)
+        chosen = tl.where(place == choice, winner, chosen)
+        weights = tl.where(place == choice, weight, weights)
+        total += weight
 
-    chosen = place < TOP_K
     if RENORMALIZE:
-        total = tl.sum(tl.where(chosen, score, 0.0))
-        score /= tl.where(total > 0, total, 1.0)
+        weights /= tl.where(total > 0, total, 1.0)
     if is_padding is not None:
         padded = tl.load(is_padding + token)
-        expert, score = tl.where(padded, -1, expert), tl.where(padded, 0.0, score)
-    tl.store(chosen_experts + token * TOP_K + place, expert, chosen)
-    tl.store(chosen_weights + token * TOP_K + place, score, chosen)
+        chosen, weights = tl.where(padded, -1, chosen), tl.where(padded, 0.0, weights)
+    tl.store(chosen_experts + token * TOP_K + place, chosen, place < TOP_K)
+    tl.store(chosen_weights + token * TOP_K + place, weights, place < TOP_K)

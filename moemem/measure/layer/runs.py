@@ -1,5 +1,6 @@
 """Run a layer on the GPU: its peak memory under three routings, and the padded-route check."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch import Tensor
 from moemem.engine.layout import Rank
 from moemem.engine.options import ServeOptions
 from moemem.errors import UnsupportedError
-from moemem.measure.foreign import foreign_code, summary
+from moemem.measure.foreign import foreign_code
 from moemem.measure.layer import reference
 from moemem.measure.layer.batches import (
     Batch,
@@ -79,7 +80,11 @@ def peak_bytes(step: Callable[[], object]) -> int:
     """The most that `step` has asked of torch's allocator at once, its result included."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    step()
+    gc.disable()  # older garbage, freed halfway, would hide part of the peak
+    try:
+        step()
+    finally:
+        gc.enable()
     torch.cuda.synchronize()
     return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
 
@@ -98,7 +103,7 @@ def _own_peaks(shape: Shape, weights: Weights, token_counts: Sequence[int]) -> I
         for name, experts in _routings(shape, tokens).items():
             batch = make_batch(experts, shape.hidden, DTYPE, device)
             peak = peak_bytes(partial(forward, batch, alignment))
-            slots, tile_experts = permute(batch.routes, shape.local_experts, alignment, pdl=False)
+            slots, tile_experts = permute(batch.routes, shape.local_experts, alignment)
             yield Peak(tokens, name, peak, alignment, int((slots[tile_experts >= 0] < 0).sum()))
 
 
@@ -138,7 +143,7 @@ def _vllm_faults(layer: RunningVllmLayer) -> dict[str, list[str]]:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            faults[name] = [f"crashes ({summary(error)[:80]})"]
+            faults[name] = ["crashes: " + str(error).partition("\n")[0]]
             break  # after an illegal access, nothing more can run in this process
     return faults
 

@@ -10,7 +10,7 @@ import torch
 
 from moemem.budget.instrument import instrument_workspace
 from moemem.measure.layer import experts, reference
-from moemem.measure.layer.batches import make_batch, random_routing
+from moemem.measure.layer.batches import make_batch, random_routing, worst_routing
 from moemem.measure.layer.padding import find_faults, padded_routings
 from moemem.measure.layer.permute import permute, unpermute
 from moemem.measure.layer.runs import ALIGNMENTS, run_own_layer
@@ -29,13 +29,16 @@ each_shape = pytest.mark.parametrize(
 
 @each_shape
 @pytest.mark.parametrize("alignment", ALIGNMENTS)
-def test_output_matches_the_reference_with_and_without_pdl(shape, alignment):
+def test_output_matches_the_reference(shape, alignment):
+    """Without guard zones, so that compute-sanitizer sees any access out of bounds."""
     weights = random_weights(shape, CUDA)
-    batch = make_batch(random_routing(shape, 1500), shape.hidden, torch.bfloat16, CUDA)
-    output = experts.run_experts(*batch, weights, alignment)
-    assert torch.equal(output, experts.run_experts(*batch, weights, alignment, pdl=False))
-    expected = reference.run_experts(*batch, weights).float()
-    assert (output - expected).norm() < 0.015 * expected.norm()
+    routings = [random_routing(shape, 700), worst_routing(shape, 1, alignment)]
+    for routing in [*routings, *padded_routings(shape).values()]:
+        batch = make_batch(routing, shape.hidden, torch.bfloat16, CUDA)
+        output = experts.run_experts(*batch, weights, alignment)
+        expected = reference.run_experts(*batch, weights).float()
+        # Tensor cores add with fewer bits than FP32, which tips some roundings to FP8.
+        assert (output - expected).norm() < 0.03 * expected.norm()
 
 
 @each_shape
@@ -48,17 +51,17 @@ def test_padding_reaches_no_real_token_and_the_peak_is_as_predicted(shape):
 
 
 def filler_rows_taken_for(route):
-    def faulty(*args, **kwargs):
-        groups = permute(*args, **kwargs)
+    def faulty(*args):
+        groups = permute(*args)
         groups.slots.masked_fill_(groups.slots < 0, route)
         return groups
 
     return faulty
 
 
-def unpermute_that_sums_every_route(results, routes, *args, **kwargs):
+def unpermute_that_sums_every_route(results, routes, *args):
     every_route = routes._replace(experts=torch.zeros_like(routes.experts))
-    return unpermute(results, every_route, *args, **kwargs)
+    return unpermute(results, every_route, *args)
 
 
 @pytest.mark.parametrize(
