@@ -26,7 +26,8 @@ def foreign_code(failure: str) -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        # The process's own stream, because vLLM asks standard output for its file descriptor.
+        with redirect_stdout(sys.__stderr__), warnings.catch_warnings(action="ignore"):
             yield
     except (MoememError, torch.OutOfMemoryError):
         raise

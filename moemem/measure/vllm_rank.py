@@ -13,8 +13,13 @@ import torch.distributed as dist
 from moemem.engine.layout import Layout, Rank
 from moemem.engine.options import ServeOptions
 from moemem.errors import UnsupportedError
-from moemem.measure.device import release_unused
-from moemem.measure.foreign import config_folder, foreign_code, read_unknown_config_plainly
+from moemem.measure.device import is_installed, release_unused
+from moemem.measure.foreign import (
+    CannotMeasure,
+    config_folder,
+    foreign_code,
+    read_unknown_config_plainly,
+)
 
 _QUIET = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
 
@@ -49,6 +54,8 @@ def vllm_rank(
         variables = {**_QUIET, **os.environ, **options.environment}
         stack.enter_context(mock.patch.dict(os.environ, variables))
         with foreign_code("it cannot build this model here"):
+            if not is_installed("vllm.model_executor.layers.fused_moe.expert_map_manager"):
+                raise CannotMeasure("moemem builds the layers of vLLM 0.22 and later")
             from vllm.config import set_current_vllm_config
             from vllm.model_executor.model_loader.utils import initialize_model
             from vllm.utils.torch_utils import set_default_torch_dtype
