@@ -7,7 +7,7 @@ from moemem.engine.gpus import known_gpus
 from moemem.model.blocks.feed_forward import Experts
 from moemem.sources.bundled import bundled_specs
 from moemem.sources.load import load_model
-from moemem.sources.spec import write_spec
+from moemem.sources.spec_writer import write_spec
 
 
 class KnownModel(Record):

@@ -1,20 +1,18 @@
 """How a deployment's GPUs divide the work, and where one GPU stands among them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from moemem.errors import InputError
 
 
-@dataclass(frozen=True)
-class Rank:
+class Rank(NamedTuple):
     number: int = 0
     dp: int = 0
     pp: int = 0
     tp: int = 0
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     tp: int = 1
     dp: int = 1
     pp: int = 1

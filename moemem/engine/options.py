@@ -5,13 +5,12 @@ None leaves vLLM's default, and so does `auto`. Names of dtypes and back ends ar
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from moemem.engine.layout import Layout
 
 
-@dataclass(frozen=True)
-class Speculation:
+class Speculation(NamedTuple):
     """`--speculative-config`."""
 
     method: str | None  # "mtp", "eagle3", "ngram", ...; None where vLLM infers it from the draft
@@ -20,8 +19,7 @@ class Speculation:
     tensor_parallel_size: int | None = None
 
 
-@dataclass(frozen=True)
-class Compilation:
+class Compilation(NamedTuple):
     """`--compilation-config`, `-O` and the flags that feed them."""
 
     mode: int | None = None

@@ -61,6 +61,14 @@ def _check_experts(model: Model, deployment: Deployment) -> None:
         raise Refused("Redundant experts need --enable-eplb.")
     if options.enable_eplb and deployment.layout.ep == 1:
         raise Refused("--enable-eplb needs --enable-expert-parallel and more than one GPU.")
+    experts = model.quantization and model.quantization.experts
+    if (
+        options.enable_eplb
+        and experts
+        and experts.method == "mxfp4"
+        and experts.activations == "unquantized"
+    ):
+        raise Refused("vLLM cannot rebalance weight-only MXFP4 experts: leave out --enable-eplb.")
 
 
 def _check_kv_heads(model: Model, deployment: Deployment) -> None:

@@ -5,7 +5,6 @@ and the keys that changed there. Formulas read the merged record and never compa
 """
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,8 +28,7 @@ OLDEST = Version(0, 11)
 NEWEST = Version(0, 35)
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(NamedTuple):
     version: Version = NEWEST
     custom_build: bool = False  # a nightly or a vendor's build, which may be ahead of its number
 

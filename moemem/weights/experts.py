@@ -110,7 +110,10 @@ def _stored(
 ) -> Iterator[Stored]:
     rules, method = release.rules("weights"), scheme.method if scheme else None
     marlin = repacked_for == "marlin"
-    yield from repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
+    narrow_zeros = method == "gptq" and rules["gptq_zeros_in_16_bits"]
+    stored = repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
+    for leaf, shape, dtype in stored:
+        yield leaf, shape, matrix.dtype if narrow_zeros and leaf == "qzeros" else dtype
     if block.bias or (method == "gptq" and rules["gptq_biases"]):
         widened = method == "mxfp4" and repacked_for and not marlin
         yield "bias", (matrix.rows,), "float32" if widened else matrix.dtype
