@@ -57,7 +57,10 @@ UNKNOWNS = {
     "reservation_scale": Unknown(
         "A real step's reservation over its formula", 1, {"transient_headroom": 1}
     ),
-    "graph_layer_bytes": Unknown("One layer of one CUDA graph", MIB / 4, {"graphs": 1}),
+    "graph_layer_bytes": Unknown(
+        "One layer of one CUDA graph", MIB / 4, {"graphs": 1}, without=("draft_graph_bytes",)
+    ),
+    "draft_graph_bytes": Unknown("A draft's own graphs", 100 * MIB, {"graphs": 1}),
     "graph_estimate_share": Unknown(
         "vLLM's graph estimate over the real size", 1, {"graph_estimate": 1, "graphs": -1}
     ),
@@ -71,8 +74,6 @@ UNKNOWNS = {
 }
 # An allowance widens the range alone: it is not expected of a run that is as its flags say.
 ALLOWANCES = ("unmeasured_share",)
-# A run speaks for a constant only if a guess's worth of it moves the figure by this much.
-LEAST_EFFECT = MIB
 
 
 class Run:
@@ -112,17 +113,18 @@ class Run:
         if any(self.solve(other, constants) is not None for other in without):
             return None
 
-        def error(value: float) -> int:
-            predicted = self.predict({**constants, name: Constant(value, value, value)})
-            return sum(
-                sign * (predicted[figure].bytes - self.observed[figure])
-                for figure, sign in figures.items()
-                if figure in self.observed
-            )
+        def predicted(value: float) -> int:
+            amounts = self.predict({**constants, name: Constant(value, value, value)})
+            return sum(sign * amounts[figure].bytes for figure, sign in signs.items())
 
-        at_guess, step = error(guess), guess / 16
-        slope = (error(guess + step) - at_guess) / step
-        return max(0, guess - at_guess / slope) if abs(slope * guess) >= LEAST_EFFECT else None
+        signs = {figure: sign for figure, sign in figures.items() if figure in self.observed}
+        observed = sum(sign * self.observed[figure] for figure, sign in signs.items())
+        at_guess, step = predicted(guess), guess / 16
+        slope = (predicted(guess + step) - at_guess) / step
+        # A scale cannot be told from a peak that is mostly something else.
+        if abs(slope * guess) < (at_guess / 4 if figures is _PEAK else MIB):
+            return None
+        return max(0, guess + (observed - at_guess) / slope)
 
 
 def read_runs() -> list[Run]:

@@ -127,9 +127,9 @@ def _channels(worker: Worker, block: Block) -> int:
             return _attention_channels(worker, block)
         case LatentAttention():
             heads = block.heads // tp * (block.nope_dim + block.rope_dim + block.value_dim)
-            return heads + (block.query_rank or 0) + block.kv_rank
+            return heads + (block.query_rank or 0) + block.kv_rank + _index_channels(block.indexer)
         case CompressedAttention():
-            return 3 * block.heads * block.head_dim // tp
+            return 3 * block.heads * block.head_dim // tp + _index_channels(block.indexer)
         case Mlp():
             return block.width * (3 if block.gated else 2) // tp
         case Mamba1():
@@ -140,7 +140,7 @@ def _channels(worker: Worker, block: Block) -> int:
             keys, values = block.key_heads * block.key_dim, block.value_heads * block.value_dim
             return (6 * keys + 7 * values) // tp
         case DeltaAttention():
-            return 10 * block.heads * block.head_dim // tp
+            return 7 * block.heads * block.head_dim // tp
         case ShortConvolution():
             return 5 * worker.model.hidden_size // tp
     return 0
@@ -153,8 +153,15 @@ def _attention_channels(worker: Worker, block: Attention) -> int:
     projected_and_output = 2 * queries + 2 * keys + gate
     if worker.settings.compiled:  # each compiled piece also keeps the attention before it
         return projected_and_output + 2 * queries
+    if block.qk_norm == "split":  # normalized across ranks, through three float32 copies
+        return projected_and_output + 5 * queries
     fp8_copy = queries // 2 if any(shard.scheme for shard in worker.shards) else 0
     return projected_and_output + (queries + keys if block.qk_norm else 0) + fp8_copy
+
+
+def _index_channels(indexer: Indexer | None) -> int:
+    """Its queries, their rotated copy and that in FP8, whole on every rank."""
+    return 3 * indexer.heads * indexer.head_dim if indexer else 0
 
 
 def _scan_channels(block: Block) -> int:

@@ -31,13 +31,15 @@ def shared_workspace(worker: Worker) -> int:
 
 
 def runner_buffers(worker: Worker) -> int:
-    """A batch of hidden states for each that is handed on, and the sampler's tables."""
+    """The hidden states that are handed on, an indexer's choices, and the sampler's tables."""
     settings = worker.settings
     embeds = worker.vision is not None or not settings.v2_runner
     handed_on = (
         embeds + 2 * (worker.rank.pp > 0) * worker.model.residual_streams + 2 * worker.drafts
     )
-    return handed_on * settings.batch_tokens * worker.hidden_bytes + sampler_tables(worker)
+    chosen = max((4 * indexer.top_k for _, indexer, _ in indexers(worker)), default=0)
+    token = handed_on * worker.hidden_bytes + chosen
+    return settings.batch_tokens * token + sampler_tables(worker)
 
 
 def attention_workspace(worker: Worker) -> int:

@@ -16,6 +16,7 @@ def graph_memory(worker: Worker) -> Amount:
     if not (piecewise or full):
         return NOTHING
     records = worker.fitted["graph_layer_bytes"].times(len(worker.layers) * len(piecewise + full))
+    records += worker.fitted["draft_graph_bytes"].times(worker.drafts)
     largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full)
     return records + step_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
 

@@ -92,7 +92,7 @@ def _held_terms(worker: Worker) -> Iterator[Term]:
     yield Term("all_to_all", "All-to-all buffers", "derived", communication.all_to_all(worker))
     yield Term("encoder_cache", "Encoder cache", "derived", encoder_cache(worker))
     yield Term(
-        "sampler_scratch", "Top-p scratch", "derived", exactly(sampler.top_p_scratch(worker))
+        "sampler_scratch", "Top-p scratch", "derived", exactly(sampler.profiled_scratch(worker))
     )
     # These predate the profile run, so a release that charges only torch's peak misses them.
     runner, seen = exactly(buffers.runner_buffers(worker)), worker.settings.sizing != "peak"

@@ -17,7 +17,7 @@ class Peak(NamedTuple):
 
 def profiled_peak(worker: Worker) -> Peak:
     """Over what stays allocated. The encoder runs first, then the model, then the sampler."""
-    scratch = sampler.top_p_scratch(worker)
+    scratch = sampler.profiled_scratch(worker)
     allocated_later = scratch + shared_workspace(worker) + encoder_cache(worker).bytes
     return _largest(
         Peak("logits", sampler.sampler_peak(worker)),

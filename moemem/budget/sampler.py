@@ -17,7 +17,10 @@ def verification_peak(worker: Worker) -> int:
     """The V2 runner's warm-up samples every draft token too, in 16 bits and in float32."""
     settings = worker.settings
     rows = min(settings.sequences * (1 + settings.draft_tokens), settings.batch_tokens)
-    return 6 * rows * worker.model.vocab_size if worker.is_last and settings.v2_runner else 0
+    hidden = settings.batch_tokens * worker.hidden_bytes
+    return (
+        6 * rows * worker.model.vocab_size + hidden if worker.is_last and settings.v2_runner else 0
+    )
 
 
 def prompt_logits(worker: Worker) -> int:
@@ -32,17 +35,25 @@ def sampler_tables(worker: Worker) -> int:
     return _logits(worker) * 33 // 8 if worker.settings.v2_runner else 0
 
 
-def top_p_scratch(worker: Worker) -> int:
-    """A float32 row for each multiprocessor, which the Triton kernel keeps."""
-    rows = min(_MULTIPROCESSORS, worker.settings.sequences) * worker.is_last
-    return 0 if worker.rules["top_p_sorts"] else 4 * rows * worker.model.vocab_size
+def profiled_scratch(worker: Worker) -> int:
+    """The top-p kernel's scratch, if the profile run gets as far as that kernel."""
+    skipped = worker.settings.v2_runner and not worker.rules["v2_profiles_sampling"]
+    return 0 if skipped else _top_p_scratch(worker)
 
 
 def warm_up_excess(worker: Worker, charged: int) -> Amount:
     """What sampling takes once the KV cache is there, beyond the peak that the profile charged."""
     copy = 4 * _logits(worker)
+    scratch = _top_p_scratch(worker) - profiled_scratch(worker)
+    late = scratch + max(0, verification_peak(worker) - charged)
     # Cached blocks of the wrong size can strand whole float32 copies of the logits.
-    return Amount(copy, 0, 2 * copy) + max(0, verification_peak(worker) - charged)
+    return Amount(copy, 0, 2 * copy) + late
+
+
+def _top_p_scratch(worker: Worker) -> int:
+    """A float32 row for each multiprocessor, which the Triton kernel keeps."""
+    rows = min(_MULTIPROCESSORS, worker.settings.sequences) * worker.is_last
+    return 0 if worker.rules["top_p_sorts"] else 4 * rows * worker.model.vocab_size
 
 
 def _logits(worker: Worker) -> int:

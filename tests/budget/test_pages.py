@@ -57,6 +57,24 @@ def test_tokens_match_the_log(model, version, length, blocks, block_size, tokens
     assert (cache.block_size, cache.tokens) == (block_size, tokens)
 
 
+@pytest.mark.parametrize(
+    ("model", "method", "drafts", "blocks", "block_size", "tokens"),
+    [  # as logged by starts of 0.35.0 on an H100
+        ("Qwen/Qwen3.5-35B-A3B", "mtp", 2, 372, 1088, 196_608),
+        ("Qwen/Qwen3-30B-A3B-FP8", "eagle3", 3, 6688, 64, 428_032),
+    ],
+)
+def test_a_draft_takes_its_share_of_each_block(model, method, drafts, blocks, block_size, tokens):
+    speculation = json.dumps({"method": method, "num_speculative_tokens": drafts})
+    flags = f"--max-model-len 16384 --max-num-seqs 32 --num-gpu-blocks-override {blocks}"
+    result = moemem.fit(
+        model, gpu="H200", flags=[*flags.split(), "--speculative-config", speculation]
+    )
+    assert (result.kv_cache.block_size, result.kv_cache.tokens) == (block_size, tokens)
+    logged_gib = {"mtp": 8.51, "eagle3": 40.00}[method]  # with up to 2 MiB a layer of rounding
+    assert result.kv_cache.bytes / 2**30 == pytest.approx(logged_gib, abs=0.03)
+
+
 def _oracle_cases():
     cases = map(json.loads, (SHARED / "oracle" / "cases.jsonl").open())
     return [c for c in cases if c.get("kv_cache") and find_bundled(c["model"].replace("--", "/"))]

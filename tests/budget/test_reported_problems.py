@@ -1,10 +1,12 @@
 """Starts that people reported, each with what happened and what would have helped."""
 
+import re
+
 import pytest
 
 import moemem
 from moemem.units import GIB
-from tests.support import SHARED, needs_shared
+from tests.support import ROOT, SHARED, needs_shared, run
 
 
 def fit(model, gpu, version, flags):
@@ -127,3 +129,13 @@ def test_minimax_m3_is_known_to_start_on_eight_gb200(draft):
     assert (result.verdict, result.unsized) == ("fits", ())
     # vLLM's planner gives a block of 2,899,968 bytes; a draft adds one layer's page to it.
     assert result.kv_cache.request_bytes == 128 * (2_899_968 + 32_768 * bool(draft))
+
+
+def test_the_worked_example_shows_what_fit_prints():
+    page = (ROOT / "docs" / "memory.md").read_text()
+    command = re.search(r"```sh\nmoemem (.*?)```", page, re.S)[1].replace("\\\n", " ")
+    shown, printed = (
+        float(re.search(r"KV cache and state +(\S+)", text)[1])
+        for text in (page, run(*command.split()).stdout)
+    )
+    assert shown == pytest.approx(printed, abs=0.1)
