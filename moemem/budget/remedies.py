@@ -16,7 +16,7 @@ from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.architectures import length_limits
 from moemem.engine.deployment import Deployment
-from moemem.engine.flags.reading import missing_flags
+from moemem.engine.flags.history import absences
 from moemem.engine.versions import NEWEST, Release, Version
 from moemem.units import ceil_div
 
@@ -90,7 +90,7 @@ def _speed_levers(workload: Workload, start: Start) -> Levers:
 def _service_levers(workload: Workload, deployment: Deployment, start: Start | None) -> Levers:
     model, options = workload.model, deployment.options
     longest = start.settings.length - 1 if start else length_limits(model, deployment.release)[1]
-    unknown = missing_flags({"language-model-only": True}, deployment.release.version)
+    unknown = absences(["language-model-only"], deployment.release.version)
     can_drop_vision = model.vision and not (options.language_model_only or unknown)
     return {
         "max_model_len": range((longest or 0) // 1024 * 1024, 0, -1024),

@@ -10,6 +10,7 @@ from moemem.weights.experts import ExpertShard
 LIBRARY_KERNELS = ("flashinfer_trtllm", "flashinfer_cutlass", "flashinfer_cutedsl", "humming")
 SIZED_KERNELS = ("triton", "cutlass", "marlin", "deep_gemm", *LIBRARY_KERNELS)
 _GROUP_ALIGNMENT = 128
+_CUTLASS_ROUTE_BYTES, _CUTLASS_SCRATCH_BYTES = 36, 76_808  # measured on an H100, with 128 experts
 _FP4_SCALE_ROWS = 163840  # VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE
 
 
@@ -21,34 +22,30 @@ class Workspace(NamedTuple):
 
 def moe_workspace(layer: ExpertShard, tokens: int, release: Release) -> Workspace:
     """`tokens` reach the layer. A token routed to no expert keeps its rows all the same."""
-    routes, hidden, width, rows = (
-        tokens * layer.block.top_k,
-        layer.hidden,
-        layer.width,
-        layer.w13_rows,
-    )
+    routes, hidden, rows = tokens * layer.block.top_k, layer.hidden, layer.w13_rows
+    width = layer.width if layer.block.gated else rows  # a doubled w13 doubles the activation too
     output = 2 * tokens * hidden
-    copies = _quantized_bytes(layer, tokens, hidden) + _quantized_bytes(layer, routes, width)
+    ends = output + _quantized_bytes(layer, tokens, hidden)
+    copies = ends + _quantized_bytes(layer, routes, width)
     element = layer.scheme.element if layer.scheme else None
     match layer.kernel:
         case "triton" if element == "mxfp4":  # OpenAI's kernels allocate as they go
             return Workspace(0, output + 2 * routes * (width + hidden))
         case "triton":
-            return Workspace(2 * routes * (max(width, hidden) + max(rows, hidden)), output + copies)
+            return Workspace(2 * routes * (max(width, hidden) + max(rows, hidden)), copies)
         case "marlin":
             return Workspace(2 * routes * (max(width, hidden) + max(2 * width, hidden)), output)
         case "cutlass" if element == "nvfp4":
             scales = _FP4_SCALE_ROWS * layer.block.top_k * hidden // 16
             lasting = 2 * routes * (max(2 * width, hidden) + width)
             return Workspace(lasting, output + scales + routes * hidden * 5 // 2)
-        case "cutlass":
-            return Workspace(2 * routes * (max(rows, hidden) + max(width, hidden)), output + copies)
+        case "cutlass":  # the activation's FP8 copy lies within the buffer
+            tables = _CUTLASS_ROUTE_BYTES * routes + _CUTLASS_SCRATCH_BYTES
+            return Workspace(2 * routes * (max(rows, hidden) + max(width, hidden)), ends + tables)
         case "deep_gemm":
-            return _deep_gemm(
-                layer, routes, output + _quantized_bytes(layer, tokens, hidden), release
-            )
+            return _deep_gemm(layer, routes, ends, release)
     # A library holds each route's input or output, and both halves of w13's.
-    return Workspace(0, output + copies + 2 * routes * (hidden + rows))
+    return Workspace(0, copies + 2 * routes * (hidden + rows))
 
 
 def batched_workspace(layer: ExpertShard, tokens: int) -> Workspace:
