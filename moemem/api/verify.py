@@ -76,30 +76,27 @@ def verify(
         deployments["vllm"] = replace(asked, release=release)
     served = deployments.get("vllm", asked)
 
-    checks = [
-        tuple(
-            check_layers(name, source, _quantized(source, deployments[name]), request)
-            for name in ([backend] if backend else deployments)
-        )
-        for source in sources
-    ]
-    results = tuple(
-        ModelCheck(
+    def with_layers(source: Source) -> ModelCheck:
+        return ModelCheck(
             model=source.name,
             origin=source.origin,
             layout=str(asked.layout),
             rank=rank,
             assumed_quantization=_assumed(source, asked),
-            checks=layers,
-            # After all layers, because a faulty kernel can ruin the CUDA context.
-            forward=None
-            if forward_tokens is None or any(check.status == "refused" for check in layers)
-            else measure_forward(
-                source, _quantized(source, served), rank=rank, tokens=forward_tokens
+            checks=tuple(
+                check_layers(name, source, _quantized(source, deployments[name]), request)
+                for name in ([backend] if backend else deployments)
             ),
         )
-        for source, layers in zip(sources, checks, strict=True)
-    )
+
+    def with_forward(result: ModelCheck, source: Source) -> ModelCheck:
+        if forward_tokens is None or any(check.status == "refused" for check in result.checks):
+            return result
+        run = measure_forward(source, _quantized(source, served), rank=rank, tokens=forward_tokens)
+        return result.model_copy(update={"forward": run})
+
+    # Every model's layers come first, because a faulty kernel can ruin the CUDA context.
+    results = tuple(map(with_forward, list(map(with_layers, sources)), sources))
     warnings = dict.fromkeys(
         chain(
             served.release.warnings,
