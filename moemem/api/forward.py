@@ -1,7 +1,6 @@
 """`verify --forward`: run an MoE layer, and set its peak memory beside the predicted workspace."""
 
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Literal
 
 from moemem import __version__
@@ -10,7 +9,7 @@ from moemem.budget.instrument import instrument_workspace
 from moemem.budget.workspace import moe_workspace
 from moemem.engine.deployment import Deployment
 from moemem.errors import InputError, UnsupportedError
-from moemem.measure.device import cuda_device, is_installed
+from moemem.measure.device import cuda_device, installed_version, is_installed
 from moemem.measure.foreign import CannotMeasure
 from moemem.model.blocks.feed_forward import Experts
 from moemem.sources.load import Source
@@ -36,7 +35,10 @@ def measure_forward(
     if block is None:
         raise InputError(f"--forward runs an MoE layer, and {source.name} has none.")
     device = _fp8_device()
-    own = _check_own_layer(block, source, deployment, tokens, device)
+    try:
+        own = _check_own_layer(block, source, deployment, tokens, device)
+    except CannotMeasure as error:
+        return Forward(checks=(), warnings=(f"No layer of {source.name} was run: {error}.",))
     if not is_installed("vllm"):
         return Forward(checks=(own,))
     try:
@@ -106,7 +108,7 @@ def _check_vllm_layer(
     unreferenced = (
         "vLLM's output was not compared with the reference, which lacks its format or maths."
     )
-    return _compare("vllm", version("vllm"), run, predict), () if run.has_reference else (
+    return _compare("vllm", installed_version("vllm"), run, predict), () if run.has_reference else (
         unreferenced,
     )
 

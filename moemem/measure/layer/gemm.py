@@ -141,6 +141,7 @@ def _gemm(
     up_scales = gate_scales + (PARTS - 1) * BLOCKS * STEPS  # the same, where there is one part
 
     total = tl.zeros((WIDTH, ROWS) if ROWS < 64 else (ROWS, WIDTH), tl.float32)
+    is_gate = tl.arange(0, WIDTH) < BLOCK
     x_scale = tl.load(x_scales, real, 1.0)
     gate_scale, up_scale = tl.load(gate_scales), tl.load(up_scales)
     for step in range(STEPS):
@@ -152,10 +153,9 @@ def _gemm(
         columns = weights.load([expert, 0, block * BLOCK, step * BLOCK]).reshape(WIDTH, BLOCK)
         # Hopper's tensor cores want 64 rows, so in a short tile the weights supply them.
         total = tl.dot(columns, rows.T, total) if ROWS < 64 else tl.dot(rows, columns.T, total)
+        # Divided only now, so that the dot did not have to wait for the next scales.
         by_row = x_scale / next_x
-        by_column = tl.where(
-            tl.arange(0, WIDTH) < BLOCK, gate_scale / next_gate, up_scale / next_up
-        )
+        by_column = tl.where(is_gate, gate_scale / next_gate, up_scale / next_up)
         if ROWS < 64:
             total *= by_column[:, None] * by_row[None, :]
         else:
@@ -167,9 +167,8 @@ def _gemm(
     route = route.to(tl.int64)
     column = block * BLOCK + tl.arange(0, BLOCK)[None, :]
     if output_scales is None:
-        tl.store(
-            output + route[:, None] * OUTPUTS + column, total, real[:, None] & (column < OUTPUTS)
-        )
+        inside = real[:, None] & (column < OUTPUTS)
+        tl.store(output + route[:, None] * OUTPUTS + column, total, inside)
     else:
         if PARTS == 2:
             gate, up = total.reshape(ROWS, 2, BLOCK).permute(0, 2, 1).split()

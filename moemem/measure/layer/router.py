@@ -1,4 +1,8 @@
-"""The router chain in Triton: a GEMM with FP32 logits, then top-k gating behind it."""
+"""The router chain in Triton: a GEMM with FP32 logits, then top-k gating behind it.
+
+With programmatic dependent launch (PDL), each kernel starts while the one before it still runs,
+and waits for that one before its first load.
+"""
 # mypy: allow-untyped-decorators
 
 import torch
@@ -14,8 +18,8 @@ from moemem.units import ceil_div
 # kernel adds the spans up in a fixed order, which atomics would not.
 SPAN = 1024
 FEW_TOKENS = 16
-FEW = {"TOKENS": 4, "COLUMNS": 2, "STEP": SPAN, "num_warps": 4}
-MANY = {"TOKENS": 64, "COLUMNS": 64, "STEP": 64, "num_warps": 4}
+FEW = {"TOKENS": 4, "COLUMNS": 2, "num_warps": 4}
+MANY = {"TOKENS": 64, "COLUMNS": 64, "num_warps": 4}
 
 
 def route(
@@ -76,7 +80,6 @@ def _logits(
     SPAN: tl.constexpr,
     TOKENS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STEP: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
     if PDL:
@@ -97,6 +100,7 @@ def _logits(
         rows = tl.load(x[:, :, None] + k, inside, 0.0)
         total = tl.sum(rows.to(tl.float32) * columns.to(tl.float32), 2)
     else:
+        STEP: tl.constexpr = 64
         total = tl.zeros((TOKENS, COLUMNS), tl.float32)
         for start in range(0, SPAN, STEP):
             k = span * SPAN + start + tl.arange(0, STEP)

@@ -51,6 +51,8 @@ class Run(NamedTuple):
 
 
 def run_own_layer(shape: Shape, token_counts: Sequence[int], device: torch.device) -> Run:
+    with foreign_code("an earlier crash has left the GPU unusable in this process"):
+        torch.cuda.synchronize()
     with _explaining_oom("moemem's layer", token_counts):
         weights = random_weights(shape, device)
         peaks = list(_own_peaks(shape, weights, token_counts))
@@ -115,9 +117,8 @@ def _own_faults(shape: Shape, weights: Weights) -> dict[str, list[str]]:
     for name, experts in padded_routings(shape).items():
         batch = make_batch(experts, shape.hidden, DTYPE, weights.w2.values.device)
         runs = (partial(run_experts, weights=weights, alignment=rows) for rows in ALIGNMENTS)
-        faults[name] = sorted(
-            {fault for run in runs for fault in find_faults(run, batch, expected)}
-        )
+        found = {fault for run in runs for fault in find_faults(run, batch, expected)}
+        faults[name] = sorted(found)
     return faults
 
 

@@ -96,6 +96,8 @@ def _load(experts: Any, weights: Weights) -> bool:
         for name, tensor in parameters.items():
             if name.startswith(prefix) and "scale" in name and tensor.is_floating_point():
                 tensor.fill_(1.0 if "input" in name else scale)
+            elif name.removeprefix(f"{prefix}_") in ("weight", "qweight", "weight_packed"):
+                tensor.view(torch.uint8).random_(0x3C)  # finite in every format, and not all zero
         target = parameters.get(f"{prefix}_weight")
         if target is None or target.shape != values.shape or not target.is_floating_point():
             held = False
