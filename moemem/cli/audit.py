@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from moemem.api.audit import audit
-from moemem.cli.output import finish, json_option
+from moemem.cli.output import finish, format_option, json_option
 from moemem.cli.serve import ServeCommand, gpu_options
 from moemem.report.audit import render
 
@@ -14,8 +14,9 @@ from moemem.report.audit import render
 @click.option("--model", metavar="MODEL", help="An id, folder or config. Default: the log's.")
 @gpu_options("the log's")
 @click.option("--engine-version", metavar="VERSION", help="Such as 0.29.0. Default: the log's.")
+@format_option
 @json_option
-def command(log: str, as_json: bool, **given: Any) -> None:
+def command(log: str, as_json: bool, markup: str | None, **given: Any) -> None:
     """Set a vLLM start-up log beside the prediction, and explain a failed start.
 
     LOG may be gzipped; without it, standard input is read. Options and vLLM flags fill in what the
@@ -23,4 +24,4 @@ def command(log: str, as_json: bool, **given: Any) -> None:
     """
     if log == "-" and sys.stdin.isatty():
         raise click.UsageError("Name a log file, or pipe one in.")
-    finish(audit(log, **given), render, as_json=as_json)
+    finish(audit(log, **given), render, as_json=as_json, markup=markup)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from moemem.api.estimate import AS_IF_FORMATS, ASSUMED_GPU, estimate
-from moemem.cli.output import finish, json_option
+from moemem.cli.output import finish, format_option, json_option
 from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options, rank_option
 from moemem.report.estimate import render
 
@@ -22,10 +22,13 @@ from moemem.report.estimate import render
     help="Size the checkpoint as if it had been published in this format.",
 )
 @click.option("--per-layer", is_flag=True, help="Show every MoE layer, and not one of each kind.")
+@format_option
 @json_option
-def command(per_layer: bool, as_json: bool, **request: Any) -> None:
+def command(per_layer: bool, as_json: bool, markup: str | None, **request: Any) -> None:
     """Size one GPU's weights, tensor by tensor.
 
     MODEL is a Hub id or URL, a folder, a config.json or a spec file.
     """
-    finish(estimate(**request), partial(render, per_layer=per_layer), as_json=as_json)
+    finish(
+        estimate(**request), partial(render, per_layer=per_layer), as_json=as_json, markup=markup
+    )

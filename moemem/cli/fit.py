@@ -1,11 +1,12 @@
 """`moemem fit`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from moemem.api.fit import fit
-from moemem.cli.output import finish, json_option
+from moemem.cli.output import finish, format_option, html_option, json_option
 from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options, rank_option
 from moemem.report.fit import render
 
@@ -24,11 +25,13 @@ concurrency_option = click.option(
 @engine_version_option
 @concurrency_option
 @rank_option
+@html_option
+@format_option
 @json_option
-def command(as_json: bool, **request: Any) -> None:
+def command(as_json: bool, markup: str | None, html: Path | None, **request: Any) -> None:
     """Say whether a vLLM command starts, what it holds, and what to change.
 
     MODEL is a Hub id or URL, a folder, a config.json or a spec file. Or paste the whole command:
     moemem fit --gpu H200 -- vllm serve MODEL ...
     """
-    finish(fit(**request), render, as_json=as_json)
+    finish(fit(**request), render, as_json=as_json, markup=markup, html=html)

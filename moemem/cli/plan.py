@@ -1,12 +1,16 @@
 """`moemem plan`."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
+from moemem.api.fit import fit
+from moemem.api.fit_results import FitResult, Plan
 from moemem.api.plan import plan
 from moemem.cli.fit import concurrency_option
-from moemem.cli.output import finish, json_option
+from moemem.cli.output import finish, format_option, html_option, json_option
 from moemem.cli.serve import ServeCommand, engine_version_option
 from moemem.report.plan import render
 
@@ -19,11 +23,21 @@ from moemem.report.plan import render
 @click.option("--gpus", type=int, metavar="N", help="Use at most this many. Default: 64.")
 @engine_version_option
 @concurrency_option
+@html_option
+@format_option
 @json_option
-def command(as_json: bool, **request: Any) -> None:
+def command(as_json: bool, markup: str | None, html: Path | None, **request: Any) -> None:
     """List the smallest deployments that fit, ranked by memory.
 
     It searches kinds and counts of GPU, TP, DP, EP, PP and the KV dtype, for the context of
     --max-model-len. It does not predict speed.
     """
-    finish(plan(**request), render, as_json=as_json)
+    result = plan(**request)
+    smallest = _fit_of(result.plans[0], request) if result.plans and (html or markup) else None
+    finish(result, partial(render, smallest=smallest), as_json=as_json, markup=markup, html=html)
+
+
+def _fit_of(chosen: Plan, request: dict[str, Any]) -> FitResult:
+    _, gpu, *serve_flags = chosen.flags  # they open with --gpu NAME
+    shared = {name: request[name] for name in request.keys() - {"gpu", "gpus", "flags"}}
+    return fit(gpu=gpu, flags=[*request["flags"], *serve_flags], **shared)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
@@ -9,7 +10,7 @@ import click
 from moemem.api.forward import DEFAULT_TOKENS
 from moemem.api.verify import verify
 from moemem.api.verify_results import Backend
-from moemem.cli.output import finish, json_option
+from moemem.cli.output import finish, format_option, html_option, json_option
 from moemem.cli.serve import ServeCommand
 from moemem.errors import InputError
 from moemem.report.verify import render
@@ -41,9 +42,17 @@ LayerT = TypeVar("LayerT")
     metavar="VERSION",
     help="The vLLM release to predict for. Default: the installed one, or else the newest known.",
 )
+@html_option
+@format_option
 @json_option
 def command(
-    models: tuple[str, ...], forward: bool, tokens: str | None, as_json: bool, **request: Any
+    models: tuple[str, ...],
+    forward: bool,
+    tokens: str | None,
+    as_json: bool,
+    markup: str | None,
+    html: Path | None,
+    **request: Any,
 ) -> None:
     """Check the prediction against real MoE layers, or a real start.
 
@@ -58,7 +67,7 @@ def command(
         progress=_progress_bar if request["all_layers"] else iter,
         **request,
     )
-    finish(result, render, as_json=as_json)
+    finish(result, render, as_json=as_json, markup=markup, html=html)
 
 
 def _token_counts(text: str | None) -> Sequence[int]:

@@ -1,71 +1,69 @@
-"""`audit` in the terminal."""
+"""The report of `audit`."""
 
 import shlex
 from collections.abc import Iterator
 
 from moemem.api.audit_results import AuditResult, Comparison
 from moemem.api.fit_results import FitResult
-from moemem.report.fit import VERDICTS, explain, gib, span
-from moemem.report.text import paragraph, table
+from moemem.report import Block, Cell, Commands, Heading, Marked, Report, Table, Verdict
+from moemem.report.budget import gib, span, whole_budget
+from moemem.report.fit import VERDICTS, explain
 
 
-def render(result: AuditResult) -> str:
-    sections = [_heading(result)]
-    if result.terms:
-        sections.append(_terms(result))
-    sections.append("\n".join(paragraph(text, "  ") for text in _outcome(result)))
-    if result.prediction:
-        sections.append("\n".join(_prediction(result, result.prediction)))
-    return "\n\n".join(sections)
+def render(result: AuditResult) -> Report:
+    fit = result.prediction
+    return Report(
+        _title(result),
+        evidence=[_terms(result)] if result.terms else [],
+        conclusion=[_outcome(result), *(_prediction(result, fit) if fit else ())],
+        appendix=[*whole_budget(fit, "The predicted budget")] if fit else [],
+    )
 
 
-def _heading(result: AuditResult) -> str:
+def _title(result: AuditResult) -> Heading:
     fit = result.prediction
     where = f" on {fit.gpu}, {fit.layout}" if fit else ""
-    lines = [
-        fit.model if fit else result.model or "An unnamed model",
-        f"vLLM {result.engine_version or 'of an unknown version'}{where}",
-    ]
+    lines = [f"vLLM {result.engine_version or 'of an unknown version'}{where}"]
     if result.flags:
-        lines.append(paragraph(f"From the log: {shlex.join(result.flags)}", "  "))
-    return "\n".join(lines)
+        lines.append(f"From the log: {shlex.join(result.flags)}")
+    return Heading(fit.model if fit else result.model or "An unnamed model", lines)
 
 
-def _terms(result: AuditResult) -> str:
-    def row(term: Comparison) -> tuple[str, ...]:
-        if not term.predicted:
-            return term.label, gib(term.logged_bytes), "", "", ""
-        mark = "" if term.within_range else "outside"
-        return (
-            term.label,
-            gib(term.logged_bytes),
-            gib(term.predicted.bytes),
-            span(term.predicted),
-            mark,
-        )
+def _terms(result: AuditResult) -> Table:
+    def row(term: Comparison) -> tuple[Cell, ...]:
+        logged, predicted = gib(term.logged_bytes), term.predicted
+        if not predicted:
+            return term.label, logged, "", "", ""
+        mark = "" if term.within_range else Marked("outside", "warn")
+        return term.label, logged, gib(predicted.bytes), span(predicted), mark
 
     headers = ("GiB on one GPU", "Logged", "Predicted", "Range", "")
     columns = len(headers) if any(term.predicted for term in result.terms) else 2
     rows = [row(term)[:columns] for term in result.terms]
-    return table(headers[:columns], rows, "lrrrl"[:columns])
+    return Table(headers[:columns], rows, "lrrrl"[:columns])
 
 
-def _outcome(result: AuditResult) -> Iterator[str]:
-    if result.failure:
-        yield f"The start failed. {result.failure.explanation}"
-        yield f"vLLM: {result.failure.message}"
-    elif result.outcome == "unfinished":
-        yield "The log ends before the start does, with no error."
-    else:
-        tokens = result.measured.kv_cache_tokens
-        yield f"It started, with {tokens:,} tokens of KV cache." if tokens else "It started."
+def _outcome(result: AuditResult) -> Verdict:
+    if failure := result.failure:
+        return Verdict(
+            "The start failed.", "bad", [failure.explanation, f"vLLM: {failure.message}"]
+        )
+    if result.outcome == "unfinished":
+        return Verdict(
+            "Unfinished.", "warn", ["The log ends before the start does, with no error."]
+        )
+    tokens = result.measured.kv_cache_tokens
+    return Verdict(
+        "It started.", "good", [f"It has {tokens:,} tokens of KV cache."] if tokens else []
+    )
 
 
-def _prediction(result: AuditResult, fit: FitResult) -> Iterator[str]:
+def _prediction(result: AuditResult, fit: FitResult) -> Iterator[Block]:
     agreement = "agrees" if result.matches else f"differs in {' and '.join(result.differences)}"
-    yield f"Predicted: {VERDICTS[fit.verdict].lower()}. The log {agreement}."
+    lines = [f"Predicted: {VERDICTS[fit.verdict].text.lower()}."]
     if result.outcome != "started" or fit.verdict != "tight":
-        yield from (paragraph(explain(failure)) for failure in fit.failures)
+        lines += map(explain, fit.failures)
+    yield Verdict(f"The log {agreement}.", "good" if result.matches else "bad", lines)
     if result.outcome != "started":
         for number, remedy in enumerate(fit.remedies, 1):
-            yield paragraph(f"{number}. {remedy.summary}: {shlex.join(remedy.flags)}", "   ")
+            yield Commands(f"{number}. {remedy.summary}:", [shlex.join(remedy.flags)])

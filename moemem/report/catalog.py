@@ -1,19 +1,25 @@
-"""`models` and `gpus` in the terminal."""
+"""The reports of `models` and `gpus`."""
 
 from moemem.api.catalog import KnownGpus, KnownModels
-from moemem.report.text import table
+from moemem.report import Report, Table
 from moemem.units import human_bytes
 
 
-def render_models(result: KnownModels) -> str:
-    rows = [(m.id, m.layers, m.experts or "dense", m.quantization or "") for m in result.models]
+def render_models(result: KnownModels) -> Report:
+    rows = [
+        (model.id, str(model.experts or "dense"), model.quantization or "")
+        for model in result.models
+    ]
     if not rows:
-        return "No bundled model matches. Any Hub id, folder or config works too."
-    return table(("Model", "Layers", "Experts", "Quantization"), rows, "lrrl")
+        return Report(
+            evidence=["No bundled model matches. Any Hub id, folder or config works too."]
+        )
+    return Report(evidence=[Table(("Model", "Experts", "Quantization"), rows, "lrl")])
 
 
-def render_gpus(result: KnownGpus) -> str:
+def render_gpus(result: KnownGpus) -> Report:
+    headers = ("GPU", "Compute capability", "Memory that CUDA reports")
     rows = [
         (gpu.name, gpu.compute_capability, human_bytes(gpu.memory_bytes)) for gpu in result.gpus
     ]
-    return table(("GPU", "Compute capability", "Memory that CUDA reports"), rows, "lrr")
+    return Report(evidence=[Table(headers, rows, "lrr")])

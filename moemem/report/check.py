@@ -1,52 +1,55 @@
-"""`check` in the terminal."""
+"""The report of `check`."""
 
 from collections.abc import Iterator
 
 from moemem.api.check_results import Change, CheckedDeployment, CheckResult, Outcome
-from moemem.report.fit import VERDICTS, gib
-from moemem.report.text import paragraph, table
+from moemem.report import Block, Cell, Heading, Marked, Report, Table, Verdict
+from moemem.report.budget import gib
+from moemem.report.fit import VERDICTS
 
-_VERDICTS = VERDICTS | {"error": "Not checked"}
+_VERDICTS = VERDICTS | {"error": Marked("Not checked", "bad")}
+_HEADERS = ("Deployment", "Verdict", "GPU", "Layout", "vLLM", "KV GiB", "Requests")
 
 
-def render(result: CheckResult) -> str:
-    headers = ("Deployment", "GPU", "Layout", "vLLM", "KV GiB", "Requests", "Verdict")
+def render(result: CheckResult) -> Report:
     rows = [_row(deployment) for deployment in result.deployments]
-    notes = ("\n".join(_notes(deployment)) for deployment in result.deployments)
+    notes = [block for deployment in result.deployments for block in _notes(deployment)]
     passed = sum(deployment.verdict == "fits" for deployment in result.deployments)
-    summary = f"{passed} of {len(rows)} fit."
-    return "\n\n".join([table(headers, rows, "llllrrl"), *filter(None, notes), summary])
+    return Report(
+        evidence=[Table(_HEADERS, rows, "lllllrr"), *notes],
+        conclusion=[
+            Verdict(f"{passed} of {len(rows)} deployments fit.", _VERDICTS[result.verdict].tone)
+        ],
+    )
 
 
-def _row(deployment: CheckedDeployment) -> tuple[str, ...]:
+def _row(deployment: CheckedDeployment) -> tuple[Cell, ...]:
     fit = deployment.fit
     place = (fit.gpu, fit.layout, fit.engine_version) if fit else ("", "", "")
     kv = fit and fit.kv_cache
     room = (gib(kv.bytes), f"{kv.requests * fit.replicas:,.1f}") if fit and kv else ("", "")
-    return deployment.name, *place, *room, _VERDICTS[deployment.verdict]
+    return deployment.name, _VERDICTS[deployment.verdict], *place, *room
 
 
-def _notes(deployment: CheckedDeployment) -> Iterator[str]:
-    before = deployment.before
-    has_moved = before and (deployment.changes or before.verdict != deployment.verdict)
-    if not (deployment.reason or has_moved):
-        return
-    yield f"{deployment.name} ({deployment.file})"
+def _notes(deployment: CheckedDeployment) -> Iterator[Block]:
+    before, lines = deployment.before, []
     if deployment.reason:
-        yield paragraph(f"  {_VERDICTS[deployment.verdict]}. {deployment.reason}", "  ")
+        lines.append(f"{_VERDICTS[deployment.verdict].text}. {deployment.reason}")
     if deployment.fit and deployment.fit.remedies:
-        yield paragraph(f"  Remedy: {deployment.fit.remedies[0].summary}.", "  ")
-    if before and has_moved:
-        yield f"  {_dated(before)} -> {_dated(deployment)}"
-        yield from map(_change, deployment.changes)
+        lines.append(f"Remedy: {deployment.fit.remedies[0].summary}.")
+    if before and (deployment.changes or before.verdict != deployment.verdict):
+        lines.append(f"Before: {_dated(before)}. After: {_dated(deployment)}.")
+    if lines:
+        yield Heading(f"{deployment.name} ({deployment.file})", lines)
+    if deployment.changes:
+        yield Table(("What moves", "Before", "After"), [*map(_change, deployment.changes)], "lrr")
 
 
 def _dated(outcome: Outcome) -> str:
     version = f" on {outcome.fit.engine_version}" if outcome.fit else ""
-    return _VERDICTS[outcome.verdict] + version
+    return _VERDICTS[outcome.verdict].text.lower() + version
 
 
-def _change(change: Change) -> str:
-    if change.is_bytes:
-        return f"    {change.label}: {gib(int(change.before))} -> {gib(int(change.after))} GiB"
-    return f"    {change.label}: {change.before} -> {change.after}"
+def _change(change: Change) -> tuple[str, ...]:
+    values = change.before, change.after
+    return change.label, *(f"{gib(int(v))} GiB" if change.is_bytes else str(v) for v in values)

@@ -1,11 +1,11 @@
-"""`estimate` in the terminal."""
+"""The report of `estimate`."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from moemem.api.estimate_results import EstimateResult, MoeLayer, Weights
-from moemem.report.text import paragraph, table
+from moemem.report import Block, Commands, Heading, Report, Table, Verdict, strong
 from moemem.units import human_bytes
 
 COMPONENTS = {
@@ -27,28 +27,54 @@ COMPONENTS = {
 _MOST_RUNS = 4
 
 
-def render(result: EstimateResult, *, per_layer: bool = False) -> str:
+def render(result: EstimateResult, *, per_layer: bool = False) -> Report:
     gpu = f"{result.gpu} (assumed: see --gpu)" if result.gpu_assumed else result.gpu
-    rank = f", rank {result.rank}" if result.layout != "TP1" and result.rank is not None else ""
-    sections = [
-        f"{result.model}\n"
-        + paragraph(f"{result.architecture}, from {result.source}")
-        + f"\nvLLM {result.engine_version} on {gpu}, {result.layout}{rank}"
-    ]
+    lines = (
+        f"{result.architecture}, from {result.source}",
+        f"vLLM {result.engine_version} on {gpu}, {place(result.layout, result.rank)}",
+    )
+    title = Heading(result.model, lines)
     if not result.weights:
-        return "\n\n".join([*sections, _refusal(result)])
-    groups = [[layer] for layer in result.layers] if per_layer else alike(result.layers)
-    return "\n\n".join([*sections, *map(_layers, groups), _components(result, result.weights)])
+        return Report(title, conclusion=[*_refusal(result)])
+    loaded = (
+        f"Once loaded, the weights take {human_bytes(result.weights.resident_bytes)} of the GPU's "
+        f"{human_bytes(result.gpu_memory_bytes)}."
+    )
+    return Report(
+        title,
+        evidence=[*layer_tables(result.layers, per_layer=per_layer)],
+        conclusion=[components(result.weights), f"{loaded} `moemem fit` adds the rest."],
+    )
 
 
-def alike(layers: Sequence[MoeLayer]) -> list[list[MoeLayer]]:
+def place(layout: str, rank: int | None) -> str:
+    return layout if layout == "TP1" or rank is None else f"{layout}, rank {rank}"
+
+
+def layer_tables(layers: Sequence[MoeLayer], *, per_layer: bool = False) -> Iterator[Block]:
+    headers = ("Tensor", "Shape", "Dtype", "Bytes a layer", "")
+    for group in [[layer] for layer in layers] if per_layer else _alike(layers):
+        yield _layers_heading(group)
+        yield Table(headers, [*_tensor_rows(group[0])], "lllrr")
+
+
+def components(weights: Weights) -> Table:
+    def row(label: str, size: int) -> tuple[str, ...]:
+        return label, f"{size:,}", human_bytes(size)
+
+    rows = [row(COMPONENTS[name], size) for name, size in weights.components.items()]
+    total = strong(*row("Total", weights.parameter_bytes))
+    return Table(("Weights on one GPU", "Bytes", ""), [*rows, total], "lrr", "The weights")
+
+
+def _alike(layers: Sequence[MoeLayer]) -> list[list[MoeLayer]]:
     groups: dict[object, list[MoeLayer]] = {}
     for layer in layers:
         groups.setdefault((layer.tensors, layer.kernel), []).append(layer)
     return list(groups.values())
 
 
-def indices(layers: Sequence[MoeLayer]) -> str:
+def _indices(layers: Sequence[MoeLayer]) -> str:
     """Such as "3-60", or "1, 3, 6, ..., 51"."""
     runs = [
         [layer.index for _, layer in run]
@@ -58,12 +84,12 @@ def indices(layers: Sequence[MoeLayer]) -> str:
     return ", ".join([*words[:3], "...", words[-1]] if len(words) > _MOST_RUNS else words)
 
 
-def _refusal(result: EstimateResult) -> str:
-    lines = [paragraph(f"Refused: {result.refused}")]
+def _refusal(result: EstimateResult) -> Iterator[Block]:
+    yield Verdict("Refused.", "bad", [result.refused or ""])
     if result.nearest_layouts:
-        lines += ["", "The nearest layouts that vLLM accepts:"]
-        lines += [f"  {_short(flags)}" for flags in result.nearest_layouts]
-    return "\n".join(lines)
+        yield Commands(
+            "The nearest layouts that vLLM accepts:", [*map(_short, result.nearest_layouts)]
+        )
 
 
 def _short(flags: Sequence[str]) -> str:
@@ -71,18 +97,15 @@ def _short(flags: Sequence[str]) -> str:
     return shlex.join(short.get(word, word) for word in flags)
 
 
-def _layers(layers: Sequence[MoeLayer]) -> str:
+def _layers_heading(layers: Sequence[MoeLayer]) -> Heading:
     layer, count = layers[0], len(layers)
-    title = f"{count} MoE layers ({indices(layers)})" if count > 1 else f"MoE layer {layer.index}"
+    title = f"{count} MoE layers ({_indices(layers)})" if count > 1 else f"MoE layer {layer.index}"
     share = f"{layer.experts} of " if layer.experts != layer.total_experts else ""
-    notes = [
-        f"{title}: {share}{layer.total_experts} experts, {layer.format}, {layer.kernel} kernel",
-        f"{'Gated' if layer.gated else 'Non-gated'}: {layer.gating_evidence}",
-    ]
+    notes = [f"{'Gated' if layer.gated else 'Non-gated'}: {layer.gating_evidence}"]
     if layer.padding:
         notes.append(f"Padded for this kernel: {layer.padding}")
-    headers = ("Tensor", "Shape", "Dtype", "Bytes a layer", "")
-    return "\n".join([*map(paragraph, notes), table(headers, _tensor_rows(layer), "lllrr")])
+    experts = f"{share}{layer.total_experts} experts, {layer.format}, {layer.kernel} kernel"
+    return Heading(f"{title}: {experts}", notes)
 
 
 def _tensor_rows(layer: MoeLayer) -> Iterator[tuple[str, ...]]:
@@ -90,14 +113,3 @@ def _tensor_rows(layer: MoeLayer) -> Iterator[tuple[str, ...]]:
     for name, tensor in named + ([("router", layer.router)] if layer.router else []):
         shape = " × ".join(map(str, tensor.shape))
         yield name, shape, tensor.dtype, f"{tensor.bytes:,}", human_bytes(tensor.bytes)
-
-
-def _components(result: EstimateResult, weights: Weights) -> str:
-    sizes = [(COMPONENTS[name], size) for name, size in weights.components.items()]
-    rows = [(name, f"{size:,}", human_bytes(size)) for name, size in sizes]
-    rows.append(("Total", f"{weights.parameter_bytes:,}", human_bytes(weights.parameter_bytes)))
-    loaded = (
-        f"Once loaded they take {human_bytes(weights.resident_bytes)} of the GPU's "
-        f"{human_bytes(result.gpu_memory_bytes)}. `moemem fit` adds the rest."
-    )
-    return f"{table(('Weights on one GPU', 'Bytes', ''), rows, 'lrr')}\n{paragraph(loaded)}"

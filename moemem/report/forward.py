@@ -1,38 +1,41 @@
 """Show a forward pass: peaks beside their predictions, then the padded-route check."""
 
+from collections.abc import Iterator
+
 from moemem.api.forward_results import Forward, ForwardCheck, WorkspaceCheck
-from moemem.report.text import table
+from moemem.report import Block, Cell, Heading, Marked, Table
 
 _NAMES = {"moemem": "moemem", "vllm": "vLLM"}
+_UNITS = "The workspace in bytes. Padding is the part of it that is kept for filler rows."
 
 
-def render_forward(forward: Forward) -> str:
-    return "\n\n".join(map(_render_check, forward.checks))
-
-
-def _render_check(check: ForwardCheck) -> str:
-    demand = f"within {check.tolerance:.0%}" if check.tolerance else "exact"
-    title = f"Forward pass through {_NAMES[check.layer]} {check.version}'s layer ({check.kernel})"
-    rows = [_workspace_row(workspace, demand) for workspace in check.workspaces]
-    headers = list(rows[0])
-    align = "".join("l" if header in ("Routing", "Result") else "r" for header in headers)
-    padding = [(each.routing, ", ".join(each.faults) or "sound") for each in check.padding]
-    return "\n\n".join(
-        [
-            f"{title}: {'passed' if check.passed else 'FAILED'}",
-            table(headers, (list(row.values()) for row in rows), align),
-            table(["Padded routes", "Result"], padding, "ll"),
+def forward_blocks(forward: Forward) -> Iterator[Block]:
+    for check in forward.checks:
+        layer = f"{_NAMES[check.layer]} {check.version}'s layer ({check.kernel})"
+        outcome = "passed" if check.passed else "FAILED"
+        yield Heading(f"Forward pass through {layer}: {outcome}", [_UNITS])
+        yield _workspaces(check)
+        padding = [
+            (each.routing, Marked(", ".join(each.faults), "bad") if each.faults else "sound")
+            for each in check.padding
         ]
-    )
+        yield Table(("Padded routes", "Result"), padding, "ll")
 
 
-def _workspace_row(check: WorkspaceCheck, demand: str) -> dict[str, str]:
-    row = {"Tokens": f"{check.tokens:,}", "Routing": check.routing}
+def _workspaces(check: ForwardCheck) -> Table:
+    demand = f"within {check.tolerance:.0%}" if check.tolerance else "exact"
+    rows = [_workspace_row(workspace, demand) for workspace in check.workspaces]
+    align = "".join("l" if header in ("Routing", "Result") else "r" for header in rows[0])
+    return Table([*rows[0]], [[*row.values()] for row in rows], align)
+
+
+def _workspace_row(check: WorkspaceCheck, demand: str) -> dict[str, Cell]:
+    row: dict[str, Cell] = {"Tokens": f"{check.tokens:,}", "Routing": check.routing}
     if check.filler_rows is not None:
-        row |= {"Aligned to": str(check.alignment), "Filler rows": f"{check.filler_rows:,}"}
+        row |= {"Align": str(check.alignment), "Filler": f"{check.filler_rows:,}"}
     return row | {
-        "Predicted bytes": f"{check.predicted_bytes:,}",
-        "For padding": f"{check.padding_bytes:,}",
-        "Measured bytes": f"{check.measured_bytes:,}",
-        "Result": demand if check.matches else f"NOT {demand}",
+        "Predicted": f"{check.predicted_bytes:,}",
+        "Padding": f"{check.padding_bytes:,}",
+        "Measured": f"{check.measured_bytes:,}",
+        "Result": demand if check.matches else Marked(f"NOT {demand}", "bad"),
     }

@@ -1,13 +1,55 @@
-"""Plain-text building blocks."""
+"""Draw a report in a terminal or a pipe."""
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
+import click
 from tabulate import tabulate
 
-# C0 and C1 controls but the newline, and the marks that reorder text.
-_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from moemem.report import (
+    Bar,
+    Block,
+    Cell,
+    Commands,
+    Heading,
+    Keyed,
+    Marked,
+    Report,
+    Series,
+    Table,
+    Tone,
+    Verdict,
+)
+
+# C0 and C1 controls but the newline, the marks that reorder text, and halves of surrogate pairs.
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ASCII = str.maketrans("×─│┐┌┘└█▓▒▚░·", "x-|++++#%*!:.")
+# Each series has a fill of its own, so that a bar needs no colour.
+_FILLS: dict[Series, str] = {
+    "weights": "█",
+    "working": "▓",
+    "cache": "▒",
+    "missing": "▚",
+    "outside": "░",
+    "unused": "·",
+}
+_Style = Tone | Series | Literal["rule", "command"]
+_STYLES: dict[_Style, dict[str, Any]] = {
+    "good": {"fg": "green", "bold": True},
+    "warn": {"fg": "yellow", "bold": True},
+    "bad": {"fg": "red", "bold": True},
+    "strong": {"bold": True},
+    "weights": {"fg": "blue"},
+    "working": {"fg": "yellow"},
+    "cache": {"fg": "green"},
+    "missing": {"fg": "red"},
+    "outside": {"fg": "cyan"},
+    "unused": {"dim": True},
+    "rule": {"dim": True},
+    "command": {"fg": "cyan"},
+}
 
 
 def printable(text: str) -> str:
@@ -15,15 +57,98 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> str:
-    """`align` has an `l` or an `r` for each column."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    sides = ["left" if side == "l" else "right" for side in align] if cells else None
-    return tabulate(cells, headers, colalign=sides, disable_numparse=True)
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
 
 
-def paragraph(text: str, indent: str = "") -> str:
-    """Wrapped for an 80-column terminal, with flags and paths left whole."""
-    return textwrap.fill(
-        text, 80, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+class Terminal(NamedTuple):
+    width: int = 80
+    colour: bool = False
+    unicode: bool = True
+
+    def show(self, text: str, style: _Style | None = None) -> str:
+        """All text comes through here once: it is made harmless first, and coloured after."""
+        text = printable(text)
+        if not self.unicode:
+            text = text.translate(_ASCII).encode("ascii", "backslashreplace").decode()
+        return click.style(text, **_STYLES[style]) if text and style and self.colour else text
+
+    def wrap(self, text: str, indent: str = "", style: Tone | None = None) -> str:
+        """Flags and paths are left whole."""
+        lines = textwrap.wrap(
+            self.show(text),
+            self.width,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return "\n".join(self.show(line, style) for line in lines)
+
+    def fill(self, series: Series, cells: int = 1) -> str:
+        return self.show(_FILLS[series] * cells, series)
+
+    def cell(self, cell: Cell) -> str:
+        match cell:
+            case Marked(text, tone):
+                return self.show(one_line(text), tone)
+            case Keyed(text, series):
+                return f"{self.fill(series)} {self.cell(text)}"
+        return self.show(one_line(cell))
+
+
+def as_text(report: Report, terminal: Terminal) -> str:
+    return "".join(_spaced(report.for_a_terminal(), terminal)).strip("\n")
+
+
+def _spaced(blocks: Iterable[Block], terminal: Terminal) -> Iterator[str]:
+    previous: Block | None = None
+    for block in blocks:
+        in_a_list = isinstance(block, Commands) and isinstance(previous, Commands | Heading)
+        yield ("\n" if in_a_list else "\n\n") + "\n".join(_lines(block, terminal))
+        previous = block
+
+
+def _lines(block: Block, terminal: Terminal) -> Iterator[str]:
+    match block:
+        case str():
+            yield terminal.wrap(block)
+        case Heading(text, lines):
+            yield terminal.wrap(text, style="strong")
+            yield from map(terminal.wrap, lines)
+        case Verdict(word, tone, lines):
+            lead = terminal.wrap(" ".join([word, *lines[:1]]))
+            yield lead.replace(terminal.show(word), terminal.show(word, tone), 1)
+            yield from map(terminal.wrap, lines[1:])
+        case Commands(caption, lines):
+            yield terminal.wrap(caption, indent="   ")
+            yield from (terminal.show(f"   {line}", "command") for line in lines)
+        case Table():
+            yield from _table(block, terminal)
+        case Bar():
+            from moemem.report.bar import bar_lines
+
+            yield from bar_lines(block, terminal)
+
+
+def _table(table: Table, terminal: Terminal) -> Iterator[str]:
+    """In a table that is too wide, a long first cell gets a line of its own."""
+    rows = [[terminal.cell(cell) for cell in row] for row in (table.headers, *table.rows)]
+    rule, *lines = _aligned(rows, table.align)
+    lengths = [len(click.unstyle(row[0])) for row in rows]
+    room = max(lengths) - (len(rule) - terminal.width)
+    if lengths[0] <= room < max(lengths):
+        split = [
+            [[row[0]], ["", *row[1:]]] if length > room else [[], row]
+            for row, length in zip(rows, lengths, strict=True)
+        ]
+        rule, *lines = _aligned([rest for _, rest in split], table.align)
+        lines = ["\n".join([*name, line]) for (name, _), line in zip(split, lines, strict=True)]
+    yield lines[0]
+    yield terminal.show(rule.replace("-", "─"), "rule")
+    yield from lines[1:]
+
+
+def _aligned(rows: list[list[str]], align: str) -> list[str]:
+    """A rule, then the rows. The headers go in as a row, since tabulate pads real ones."""
+    sides = ["left" if side == "l" else "right" for side in align]
+    return tabulate(rows, colalign=sides, disable_numparse=True).split("\n")[:-1]

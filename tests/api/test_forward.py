@@ -12,7 +12,9 @@ from moemem.api import forward
 from moemem.api.deployment import make_deployment
 from moemem.errors import InputError
 from moemem.measure.foreign import CannotMeasure
-from moemem.report.forward import render_forward
+from moemem.report import Report
+from moemem.report.forward import forward_blocks
+from moemem.report.text import Terminal, as_text
 from moemem.sources.load import load_model
 from tests.support import run
 
@@ -92,7 +94,7 @@ def test_the_term_that_fit_uses_is_within_two_percent_of_vllm(replay, command, v
 def test_a_wrong_peak_or_a_fault_fails(replay, own, vllm, shown):
     result = replay(QWEN, own, vllm)
     assert not result.passed
-    assert shown in render_forward(result)
+    assert shown in as_text(Report(evidence=[*forward_blocks(result)]), Terminal())
 
 
 def test_a_vllm_layer_that_cannot_run_is_a_warning(replay):

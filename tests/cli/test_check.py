@@ -57,7 +57,7 @@ def test_another_version_shows_what_moves(check):
     assert weights["after"] - weights["before"] == pytest.approx(14_687_404_032, rel=0.01)
     assert "s3cr3t" not in result.output
     assert (
-        "Fits on 0.29.0 -> Does not fit on 0.22.0"
+        "Before: fits on 0.29.0. After: does not fit on 0.22.0."
         in check(text, "--gpu=L40S", "--engine-version=0.22").stdout
     )
 

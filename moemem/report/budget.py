@@ -1,0 +1,94 @@
+"""One GPU's budget, as the reports of `fit`, `plan` and `verify --engine` show it."""
+
+from collections.abc import Iterator
+
+from moemem.api.fit_results import BudgetTerm, FitResult, KvCache, Range
+from moemem.report import Bar, Block, Cell, Curve, Heading, Keyed, Table, strong
+from moemem.report.estimate import components, layer_tables
+from moemem.units import GIB
+
+_WEIGHTS = Keyed("Weights", "weights")
+_WORKING = Keyed("Working memory", "working")
+_CACHE = Keyed("KV cache", "cache")
+_MISSING = Keyed("KV lacking", "missing")
+_OUTSIDE = Keyed("Outside the limit", "outside")
+_WEIGHT_TERMS = ("weights", "repacking", "draft")
+_SHORT_OF_KV = ("request_too_long", "state_blocks", "concurrency")
+
+
+def gib(size: int) -> str:
+    return f"{size / GIB:,.2f}"
+
+
+def span(amount: Range) -> str:
+    low, high = gib(amount.low_bytes), gib(amount.high_bytes)
+    return "" if low == high else f"{low} to {high}"
+
+
+def budget_bar(fit: FitResult, kv: KvCache) -> Bar:
+    lacking = [f.shortfall_bytes for f in fit.failures if f.certain and f.cause in _SHORT_OF_KV]
+    parts = [
+        *((_key(term), term.bytes) for term in fit.terms if term.charged),
+        (_CACHE, kv.bytes),
+        *((_MISSING, size) for size in lacking),
+        *((_key(term), term.bytes) for term in fit.terms if not term.charged),
+    ]
+    limit = fit.limit_bytes or 0
+    return Bar(
+        [(key, size) for key, size in parts if size > 0],
+        limit=(f"vLLM's limit, {gib(limit)} GiB", limit),
+        end=(f"{fit.gpu}, {gib(fit.total_bytes)} GiB", fit.total_bytes),
+    )
+
+
+def budget_table(fit: FitResult, kv: KvCache, title: str = "") -> Table:
+    def row(term: BudgetTerm) -> tuple[Cell, ...]:
+        basis = "bound" if term.name == "unsized" else term.kind
+        return Keyed(term.label, _key(term).series), gib(term.bytes), span(term), basis
+
+    rows = [
+        *(row(term) for term in fit.terms if term.charged),
+        (Keyed("KV cache and state", "cache"), gib(kv.bytes), span(kv), "the rest"),
+        strong("= vLLM's limit", gib(fit.limit_bytes or 0), "", ""),
+        *(row(term) for term in fit.terms if not term.charged),
+        (Keyed("Unused", "unused"), gib(fit.unused_bytes or 0), "", ""),
+        strong("= The GPU", gib(fit.total_bytes), "", ""),
+    ]
+    return Table(("On one GPU", "GiB", "Range", "Basis"), rows, "lrrl", title)
+
+
+def whole_budget(fit: FitResult, title: str) -> Iterator[Block]:
+    """For a report that is about something else."""
+    if kv := fit.kv_cache:
+        yield from (Heading(title), budget_bar(fit, kv), budget_table(fit, kv))
+        yield from details(fit)
+
+
+def details(fit: FitResult) -> Iterator[Block]:
+    yield from _capacity(fit)
+    if fit.weights:
+        yield components(fit.weights)
+    yield from layer_tables(fit.layers)
+
+
+def _key(term: BudgetTerm) -> Keyed:
+    if not term.charged:
+        return _OUTSIDE
+    return _WEIGHTS if term.name in _WEIGHT_TERMS else _WORKING
+
+
+def _capacity(fit: FitResult) -> Iterator[Block]:
+    points = [(c.context, c.requests, c.low_requests, c.high_requests) for c in fit.capacity]
+    if not (fit.settings and any(each.requests for each in fit.capacity)):
+        return
+    note = (
+        "What the whole deployment's cache holds at once. --max-num-seqs lets "
+        f"{fit.settings.max_num_seqs:,} run{' in each replica' * (fit.replicas > 1)}."
+    )
+    if fit.verdict == "does_not_fit":
+        note += " As it stands, the command does not fit."
+    yield Heading("Requests held against context length", [note])
+    if len(points) > 1:
+        yield Curve("Tokens in each request", "Requests", points)
+    rows = [(f"{x:,}", f"{y:,.1f}", f"{low:,.1f} to {high:,.1f}") for x, y, low, high in points]
+    yield Table(("Context", "Requests", "Range"), rows, "rrr")

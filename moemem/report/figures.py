@@ -1,0 +1,86 @@
+"""A page's pictures. Places are percentages, so that labels keep their size at any width."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from xml.etree.ElementTree import Element
+
+from moemem.report import Bar, Curve
+from moemem.report.bar import extent, legend
+from moemem.report.elements import tag
+
+Scale = Callable[[float], float]
+_LABEL_GAP = 10  # percent of the width, which holds a label on a phone
+
+
+def bar_figure(bar: Bar) -> Element:
+    def percent(size: int) -> float:
+        return 100 * size / extent(bar)
+
+    def mark(name: str, label: str, size: int) -> Element:
+        place = percent(size)
+        side, margin = ("right", 100 - place) if place > 50 else ("left", place)
+        return tag(f"div.mark.{name}.{side}", label, style=f"{side}:{margin:.2f}%")
+
+    parts = (
+        tag(f"i.{key.series}", style=f"width:{percent(sum(size for _, size in run)):.2f}%")
+        for key, run in groupby(bar.parts, lambda part: part[0])
+    )
+    beyond = tag("div.beyond", style=f"left:{percent(bar.end[1]):.2f}%")
+    marks = mark("limit", *bar.limit), mark("end", *bar.end)
+    return tag(
+        "figure",
+        tag("div.bar", tag("div.stack", *parts), beyond, *marks),
+        tag("figcaption", *(tag(f"span.key.{key.series}", key.text) for key in legend(bar))),
+    )
+
+
+def curve_figure(curve: Curve) -> Element:
+    xs, ys, lows, highs = zip(*curve.points, strict=True)
+    first = math.floor(math.log10(min(1, *filter(None, ys))))
+    last = math.floor(math.log10(max(1, *highs))) + 1
+    decades = [10.0**power for power in range(first, last + 1)]
+    across, down = _log_scale(xs[0], xs[-1], 4, 96), _log_scale(decades[0], decades[-1], 100, 0)
+
+    def path(points: Iterable[tuple[float, float]]) -> str:
+        return " ".join(f"{across(x):.2f},{down(y):.2f}" for x, y in points)
+
+    band = [*zip(xs, highs, strict=True), *reversed([*zip(xs, lows, strict=True)])]
+    lines = tag(
+        "svg",
+        tag("polygon.band", points=path(band)),
+        tag("polyline.line", points=path(zip(xs, ys, strict=True))),
+        viewBox="0 0 100 100",
+        preserveAspectRatio="none",
+    )
+    plot = tag(
+        "svg.curve",
+        *(element for y in decades for element in _grid_line(y, f"{down(y):.2f}%")),
+        lines,
+        *_points(curve, across, down),
+        role="img",
+        aria_label=f"{curve.y_label} against {curve.x_label.lower()}",
+    )
+    return tag("figure", tag("p.axis", curve.y_label), plot, tag("p.axis.r", curve.x_label))
+
+
+def _log_scale(least: float, most: float, start: int, stop: int) -> Scale:
+    span = math.log(most / least)
+    return lambda value: start + (stop - start) * math.log(max(value, least) / least) / span
+
+
+def _grid_line(value: float, y: str) -> Iterator[Element]:
+    yield tag("line.grid", x1="0", x2="100%", y1=y, y2=y)
+    yield tag("text.y", f"{value:,.10g}", x="-6", y=y, dy="4")
+
+
+def _points(curve: Curve, across: Scale, down: Scale) -> Iterator[Element]:
+    """From the right, so that the last point is always labelled."""
+    labelled = math.inf
+    for x, y, _, _ in reversed(curve.points):
+        left, top = f"{across(x):.2f}%", f"{down(y):.2f}%"
+        yield tag("circle", cx=left, cy=top, r="3.5")
+        if labelled - across(x) >= _LABEL_GAP:
+            labelled = across(x)
+            yield tag("text.value", f"{y:,.{int(y < 100)}f}", x=left, y=top, dy="-11")
+            yield tag("text", f"{x:,}" if x % 1024 else f"{x // 1024}K", x=left, y="100%", dy="18")
