@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import click
-from tabulate import tabulate
+from tabulate import DataRow, Line, TableFormat, tabulate
 
 from moemem.report import (
     Bar,
@@ -131,12 +131,14 @@ def _lines(block: Block, terminal: Terminal) -> Iterator[str]:
 
 
 def _table(table: Table, terminal: Terminal) -> Iterator[str]:
-    """In a table that is too wide, a long first cell gets a line of its own."""
+    """A table that is too wide closes its gaps, or else gives long first cells their own lines."""
     rows = [[terminal.cell(cell) for cell in row] for row in (table.headers, *table.rows)]
     rule, *lines = _aligned(rows, table.align)
     lengths = [len(click.unstyle(row[0])) for row in rows]
     room = max(lengths) - (len(rule) - terminal.width)
-    if lengths[0] <= room < max(lengths):
+    if 0 < len(rule) - terminal.width < len(table.align):
+        rule, *lines = _aligned(rows, table.align, gap=" ")
+    elif lengths[0] <= room < max(lengths):
         split = [
             [[row[0]], ["", *row[1:]]] if length > room else [[], row]
             for row, length in zip(rows, lengths, strict=True)
@@ -148,7 +150,9 @@ def _table(table: Table, terminal: Terminal) -> Iterator[str]:
     yield from lines[1:]
 
 
-def _aligned(rows: list[list[str]], align: str) -> list[str]:
+def _aligned(rows: list[list[str]], align: str, gap: str = "  ") -> list[str]:
     """A rule, then the rows. The headers go in as a row, since tabulate pads real ones."""
     sides = ["left" if side == "l" else "right" for side in align]
-    return tabulate(rows, colalign=sides, disable_numparse=True).split("\n")[:-1]
+    row = DataRow("", gap, "")
+    layout = TableFormat(Line("", "-", gap, ""), None, None, None, row, row, 0, None)
+    return tabulate(rows, tablefmt=layout, colalign=sides, disable_numparse=True).split("\n")
