@@ -47,8 +47,8 @@ class VllmLayer:
         }
         if self.quantizes_online:
             experts.quant_method = copy.copy(experts.quant_method)
-            kernels = _ShapesOnly() if device.type == "meta" else nullcontext()
-            with foreign_code(f"its {self.method} cannot quantize on {device}"), kernels:
+            kernels: Any = _ShapesOnly if device.type == "meta" else nullcontext
+            with foreign_code(f"its {self.method} cannot quantize on {device}"), kernels():
                 experts.quant_method.process_weights_after_loading(experts)
         return _expert_tensors(experts)
 
