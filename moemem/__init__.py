@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from moemem.api.fit_results import FitResult, PlanResult
     from moemem.api.plan import plan
     from moemem.api.verify import verify
-    from moemem.api.verify_results import Verification
+    from moemem.api.verify_results import VerifyResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     "MoememError",
     "PlanResult",
     "UnsupportedError",
-    "Verification",
+    "VerifyResult",
     "audit",
     "check",
     "estimate",
@@ -47,7 +47,7 @@ _MODULE_OF_RESULT = {
     "EstimateResult": "estimate_results",
     "FitResult": "fit_results",
     "PlanResult": "fit_results",
-    "Verification": "verify_results",
+    "VerifyResult": "verify_results",
 }
 
 

@@ -11,9 +11,11 @@ from moemem.engine.architectures import as_built
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, Settings, variable
 from moemem.engine.deployment import Deployment
 from moemem.engine.layout import Rank
+from moemem.errors import UnsupportedError
 from moemem.model.blocks.base import Block, Layer
 from moemem.model.blocks.vision import Vision
 from moemem.model.description import BlockT, Model
+from moemem.model.tensors import Role
 from moemem.weights.experts import ExpertShard
 from moemem.weights.rank import RankWeights, rank_weights
 from moemem.weights.tensors import ITEM_BYTES
@@ -114,6 +116,14 @@ def make_worker(
     key = deployment.gpu.capability, settings.all_to_all, deployment.release, rank, options
     if key not in workload.known_weights:
         workload.known_weights[key] = rank_weights(workload.model, deployment, rank)
+    weights = workload.known_weights[key]
+    if weights.bytes_by_role[Role.UNRECOGNIZED]:
+        raise UnsupportedError(
+            "This model has tensors that are part of no block that moemem knows, so its cache and "
+            "activations cannot be sized. `moemem estimate` gives its weights."
+            + " --language-model-only leaves its encoder out."
+            * weights.has_vision
+        )
     model = as_built(workload.model, deployment.release)
     draft = workload.draft if rank.pp == deployment.layout.pp - 1 else None
-    return Worker(model, deployment, settings, workload.known_weights[key], draft, workload.fitted)
+    return Worker(model, deployment, settings, weights, draft, workload.fitted)

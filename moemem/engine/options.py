@@ -75,7 +75,7 @@ class ServeOptions:
     kv_connector: str | None = None
 
     enforce_eager: bool = False
-    compilation: Compilation = Compilation()
+    compilation: Compilation = field(default_factory=Compilation)
     speculation: Speculation | None = None
 
     language_model_only: bool = False

@@ -24,6 +24,7 @@ class Role(StrEnum):
     VISION = auto()
     DRAFT = auto()
     OTHER = auto()
+    UNRECOGNIZED = auto()  # in an unknown architecture, a matrix that is part of no known block
 
 
 class Split(Enum):

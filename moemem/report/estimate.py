@@ -23,6 +23,7 @@ COMPONENTS = {
     "vision": "Vision encoder",
     "draft": "Multi-token prediction",
     "other": "Other",
+    "unrecognized": "Unrecognized tensors",
 }
 _MOST_RUNS = 4
 

@@ -25,7 +25,7 @@ def load_model(
 ) -> Source:
     location = locate(name, revision)
     values = read_config(location)
-    warnings = _unused(overrides or {}, values)
+    warnings = _unused(overrides or {}, values) + _unmarked(values)
     values = _overridden(values, overrides or {})
     where = location.name if location.origin == "bundled spec" else str(location.config)
     config = Config(values, f"{where} with --hf-overrides" if overrides else where)
@@ -89,4 +89,14 @@ def _unused(overrides: Mapping[str, Any], values: dict[str, Any]) -> tuple[str, 
         + did_you_mean(key, values)
         for key in overrides
         if key not in values and not key.startswith(("rope_", "quantization_"))
+    )
+
+
+def _unmarked(values: dict[str, Any]) -> tuple[str, ...]:
+    stored = values.get("quantization_config")
+    if not isinstance(stored, dict) or stored.keys() != {"quantization"}:
+        return ()
+    return (
+        "hf_quant_config.json names no producer. It is sized as ModelOpt's, but vLLM ignores it "
+        'and builds the model in 16 bits until it has "producer": {"name": "modelopt"}.',
     )

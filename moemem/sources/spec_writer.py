@@ -9,10 +9,11 @@ from typing import Any
 from moemem.sources.spec import MARK, NAME_LISTS, VERSION
 
 _LINE_WIDTH = 76
-# All else is kept, so that a field which our family overlooks still reaches `verify`.
+# All else is kept, so that a field which our family overlooks still reaches `verify`,
+# and so that vLLM can build the model from it.
 _NO_SIZE = re.compile(
-    r"^_|_token_ids?$|_token_index$|dropout|pdrop|^initializer_|loss|^output_(a|h|s|r.*logits)|"
-    r"jitter|^time_step_|^transformers|^(auto_map|use_cache|producer|observer.*|id2label|label2id|"
+    r"^_|^(bos|eos|pad)_token_id$|pdrop|^initializer_|loss|^output_(a|h|s|r.*logits)|"
+    r"jitter|^time_step_|^transformers|^(auto_map|use_cache|observer.*|id2label|label2id|"
     r".*_penalty|.*suppress_tokens|bad_words_ids|do_sample|early_stopping|.*repeat_ngram_size|"
     r"m(ax|in)_length|num_beam.*|num_return_sequences|temperature|top_p|typical_p|return_dict.*|"
     r"remove_invalid_values|task_specific_params|finetuning_task|problem_type|pruned_heads|prefix|"

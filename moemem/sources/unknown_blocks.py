@@ -1,21 +1,16 @@
-"""Recognize the blocks of one decoder layer from the names and shapes of its tensors.
-
-Each reader takes the tensors that it can account for. A matrix that is left over means a
-mechanism whose sharding and cache we do not know, and the model is then declined.
-"""
+"""Recognize the blocks of one decoder layer from the names and shapes of its tensors."""
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NoReturn
+from typing import Literal
 
-from moemem.errors import UnsupportedError
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block, Layer, Listed
 from moemem.model.blocks.feed_forward import Experts, Mlp, Router
 from moemem.model.blocks.latent import LatentAttention
-from moemem.model.config import Config
-from moemem.model.tensors import MODEL_DTYPE, Module, Parameter, Role
-from moemem.sources.headers import Stored
+from moemem.model.config import MAX_EXPERTS, Config
+from moemem.model.tensors import MODEL_DTYPE, Role
+from moemem.sources.unknown_pool import Pool, Unrecognized
 
 _MLP_NAMES = (
     ("gate_proj", "up_proj", "down_proj"),
@@ -26,79 +21,31 @@ _MLP_NAMES = (
 _TOP_K = ("num_experts_per_tok", "num_experts_per_token", "moe_top_k", "moe_topk", "moe_k")
 
 
-class Unrecognized(UnsupportedError):
-    """A tensor fits none of the blocks that moemem knows."""
-
-
-class Pool:
-    """Tensors that no block has yet accounted for."""
-
-    def __init__(self, tensors: dict[str, Stored], prefix: str = "") -> None:
-        self.tensors, self._prefix = dict(tensors), prefix
-
-    def parents(self, leaf: str) -> list[str]:
-        """The modules that hold a tensor whose name ends as the pattern does."""
-        found = (re.fullmatch(rf"(.+?)\.(?:{leaf})", name) for name in self.tensors)
-        return list(dict.fromkeys(match[1] for match in found if match))
-
-    def has(self, module: str) -> bool:
-        return f"{module}.weight" in self.tensors
-
-    def first(self, parent: str, *leaves: str) -> str:
-        """Which of several names for one module is in use."""
-        return next((leaf for leaf in leaves if self.has(f"{parent}.{leaf}")), leaves[0])
-
-    def take(self, name: str, *expected: int | None) -> tuple[int, ...]:
-        """Remove a tensor whose shape is as expected. None stands for any size."""
-        if name not in self.tensors:
-            raise Unrecognized(f"it has no {self._prefix}{name}")
-        shape = self.tensors[name].shape
-        if len(shape) != len(expected) or not all(
-            size > 0 and wanted in (None, size)
-            for size, wanted in zip(shape, expected, strict=True)
-        ):
-            self.reject(name)
-        del self.tensors[name]
-        return shape
-
-    def matrix(self, module: str, rows: int | None, columns: int | None) -> tuple[int, ...]:
-        return self.take(f"{module}.weight", rows, columns)
-
-    def bias(self, *modules: str) -> bool:
-        taken = [self.tensors.pop(f"{module}.bias", None) for module in modules]
-        return any(taken)
-
-    def vectors(self) -> tuple[Module, ...]:
-        """All that remains: only norms and the like, which are small and whole on every rank."""
-        for name, tensor in self.tensors.items():
-            if sum(size > 1 for size in tensor.shape) > 1 and "norm" not in name:
-                self.reject(name)
-        return tuple(
-            Parameter(name, Role.NORMS, tensor.shape) for name, tensor in self.tensors.items()
-        )
-
-    def reject(self, name: str) -> NoReturn:
-        shape = list(self.tensors[name].shape)
-        raise Unrecognized(f"{self._prefix}{name} {shape} is part of no block that moemem knows")
-
-
 def recognize_layer(pool: Pool, config: Config, window: int | None) -> Layer:
     hidden = config.size("hidden_size")
     blocks: list[Block] = []
     for name in pool.parents(r"kv_b_proj\.weight"):
-        blocks.append(_latent_attention(pool, name, config, hidden))
+        with pool.attempt():
+            blocks.append(_latent_attention(pool, name, config, hidden))
     for name in pool.parents(r"(q_proj|qkv_proj|query_key_value)\.weight"):
-        blocks.append(_attention(pool, name, config, hidden, window))
-    for name in pool.parents(r"experts\.(0\.\w+\.weight|down_proj)"):
+        with pool.attempt():
+            blocks.append(_attention(pool, name, config, hidden, window))
+    for name in pool.parents(r"experts\.(0\.\w+\.weight|down_proj)")[:1]:
         blocks += _mixture(pool, name, config, hidden)
+    for name, tensor in pool.tensors.items():
+        # Experts are sharded even under data parallelism, so they cannot be left unexplained.
+        is_stack = sum(size > 1 for size in tensor.shape) > 2
+        if is_stack or (len(tensor.shape) > 1 and re.search(r"(?<!shared_)experts", name)):
+            raise Unrecognized(f"{pool.prefix}{name} may hold experts, in an unknown arrangement")
     for name in pool.parents(r"(down_proj|w2|fc2|c_proj)\.weight"):
-        blocks.append(_mlp(pool, name, hidden))
-    return (*blocks, Listed(pool.vectors()))
+        with pool.attempt():
+            blocks.append(_mlp(pool, name, hidden))
+    return (*blocks, Listed(pool.rest()))
 
 
 def _attention(pool: Pool, name: str, config: Config, hidden: int, window: int | None) -> Attention:
     config_heads = config.size("num_attention_heads")
-    head_dim = config.size("head_dim", default=hidden // config_heads)
+    head_dim = config.count("head_dim") or max(hidden // config_heads, 1)
     output = pool.first(name, "o_proj", "out_proj", "dense")
     _, mixed = pool.matrix(f"{name}.{output}", hidden, None)
     if pool.has(f"{name}.q_proj"):
@@ -182,6 +129,8 @@ def _mixture(pool: Pool, parent: str, config: Config, hidden: int) -> Iterator[B
         if len(kinds := {(mlp.width, mlp.gated, mlp.bias) for mlp in each}) != 1:
             raise Unrecognized(f"the experts of {name} are not all of one shape")
         count, (width, gated, bias) = len(each), kinds.pop()
+    if count > MAX_EXPERTS:
+        raise Unrecognized(f"it has {count:,} experts, and the limit is {MAX_EXPERTS:,}")
     yield Experts(
         count,
         config.size(*_TOP_K, most=count),

@@ -35,16 +35,26 @@ def meta_tensors(
         name: Stored(tuple(tensor.shape), "F32" if name.endswith(wide) else "BF16")
         for name, tensor in model.named_parameters()
     }
-    aliases = {alias: getattr(parsed, alias, None) for alias in parsed.attribute_map}
-    return tensors, parsed.to_dict() | aliases
+    return tensors, _fields(parsed)
+
+
+def _fields(parsed: Any) -> dict[str, Any]:
+    derived = (*parsed.attribute_map, "num_hidden_layers")
+    fields = {name: getattr(parsed, name, None) for name in derived}
+    if text := getattr(parsed, "text_config", None):
+        fields["text_config"] = _fields(text)
+    return {**parsed.to_dict(), **fields}
 
 
 def _model_class(model_type: object, architecture: str) -> Any:
     """Only the class that the config names: many new models keep an older one's `model_type`."""
     import transformers
-    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    from transformers.models.auto import modeling_auto as auto
 
-    name = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(str(model_type), "")
-    if name.lower() != architecture.lower():
-        raise UnsupportedError(f"version {transformers.__version__} has no such text model")
-    return getattr(transformers, name)
+    for classes in (
+        auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    ):
+        if (name := classes.get(str(model_type), "")).lower() == architecture.lower() != "":
+            return getattr(transformers, name)
+    raise UnsupportedError(f"version {transformers.__version__} has no such language model")

@@ -11,6 +11,7 @@ from moemem.engine.deployment import Deployment
 from moemem.engine.layout import Rank
 from moemem.engine.precision import ONLINE, concrete_dtypes, quantization_of
 from moemem.engine.refusals import check_deployment
+from moemem.errors import UnsupportedError
 from moemem.model.description import Model
 from moemem.model.tensors import MODEL_DTYPE, Linear, Role
 from moemem.weights.experts import ExpertShard, shard_experts
@@ -114,10 +115,25 @@ def rank_weights(model: Model, deployment: Deployment, rank: Rank) -> RankWeight
         part._replace(is_draft=True, transient_bytes=part.transient_bytes + swapped)
         for part in build.stack(drafts)
     ]
+    if model.unchecked:
+        _check_recognized(parts, model, deployment)
     tables = rotary_tables(model, deployment.release, build.dtypes)
     buffers = tuple(tensor("cos_sin_cache", Role.OTHER, *table) for table in tables)
     dtype = build.dtypes[MODEL_DTYPE]
     return RankWeights(rank, layers, dtype, tuple(parts), buffers, has_vision, len(drafts))
+
+
+def _check_recognized(parts: Sequence[Part], model: Model, deployment: Deployment) -> None:
+    held = (held for part in parts for held in part.tensors)
+    stray = next((tensor.name for tensor in held if tensor.role is Role.UNRECOGNIZED), None)
+    layout = deployment.layout
+    if stray and (layout.tp * layout.pp > 1 or quantization_of(model, deployment)):
+        raise UnsupportedError(
+            f"{stray} is part of no block that moemem knows, so it cannot say how vLLM splits or "
+            "quantizes it. Such a model is weighed only without TP, PP and quantization."
+            + " --language-model-only leaves its encoder out."
+            * _wants_vision(model, deployment)
+        )
 
 
 def _wants_vision(model: Model, deployment: Deployment) -> bool:

@@ -126,20 +126,43 @@ def test_fit_sizes_the_cache_from_the_tensors_and_the_layer_types(tmp_path):
     assert fit(folder, gpu="H100").verdict == "fits"
 
 
+MIXER = {"model.layers.1.mixer.conv1d.weight": [64, 1, 4]}
+ENCODER = {"visual.patch_embed.weight": [64, 48]}
+
+
+@pytest.mark.parametrize(
+    ("extra", "config"), [(MIXER, {}), (ENCODER, {"vision_config": {}}), ({}, {"head_dim": 48})]
+)
+def test_an_unknown_mechanism_is_weighed_whole_but_never_split_or_fitted(tmp_path, extra, config):
+    folder = saved(tmp_path, checkpoint(shapes() | extra, **config))
+    assert estimate(folder).weights.parameter_bytes == stored_bytes(shapes() | extra)
+    assert "Unrecognized tensors" in run("estimate", folder).stdout
+    for flags in (["-tp", "2"], ["-pp", "2"], ["-q", "fp8"]):
+        with pytest.raises(UnsupportedError, match="part of no block"):
+            estimate(folder, flags=flags)
+    with pytest.raises(UnsupportedError, match="part of no block"):
+        fit(folder, gpu="H100")
+
+
+def test_an_unknown_encoder_can_be_left_out(tmp_path):
+    folder = saved(tmp_path, checkpoint(shapes() | ENCODER, vision_config={}))
+    flags = ["--language-model-only"]
+    assert estimate(folder, flags=flags).weights.parameter_bytes == stored_bytes(shapes())
+    assert fit(folder, gpu="H100", flags=[*flags, "-tp", "2"]).verdict == "fits"
+
+
 @pytest.mark.parametrize(
     ("extra", "config", "cause"),
     [
-        ({"model.layers.1.mixer.conv1d.weight": [64, 1, 4]}, {}, "layers.1.mixer.conv1d.weight"),
-        ({"visual.patch_embed.weight": [64, 48]}, {}, "visual.patch_embed.weight"),
+        ({"model.layers.1.moe.bank": [4, 8, 8]}, {}, "moe.bank may hold experts"),
         ({"model.layers.0.mlp.experts.3.up_proj.weight": [7, HIDDEN]}, {}, "experts.3.up_proj"),
-        ({}, {"head_dim": 48}, "whole heads of size 48"),
         ({}, {"num_hidden_layers": 3}, "does not have 3 layers"),
         ({}, {"num_hidden_layers": 1}, "more layers than the 1"),
         ({}, {"layer_types": ["full_attention", "linear_attention"]}, "layer_types"),
         ({}, {"num_loops": 4}, "num_loops may run layers several times"),
     ],
 )
-def test_a_mechanism_that_we_do_not_know_is_declined(tmp_path, extra, config, cause):
+def test_tensors_that_cannot_be_trusted_are_declined(tmp_path, extra, config, cause):
     with pytest.raises(UnsupportedError, match=cause):
         load_model(saved(tmp_path, checkpoint(shapes() | extra, **config)))
 
@@ -173,6 +196,8 @@ def test_a_config_alone_is_never_read_as_a_look_alike(tmp_path):
     [
         ("Qwen/Qwen3-30B-A3B-FP8", "-tp 2", 9_663_676_416, 15_600_066_944),
         ("mistralai/Mixtral-8x7B-v0.1", "-tp 8", 7_516_192_768, 11_677_999_104),
+        ("Qwen/Qwen3-VL-30B-A3B-Instruct", "-tp 1", 38_654_705_664, 62_141_508_064),
+        ("Qwen/Qwen3-Next-80B-A3B-Instruct", "-tp 1", 103_079_215_104, 159_348_784_896),
         ("zai-org/GLM-4.5-Air", "-tp 4", 33_218_887_680, 53_509_292_544),
         ("deepseek-ai/DeepSeek-V2-Lite", "-tp 1", 19_193_135_104, 31_412_968_448),
     ],
