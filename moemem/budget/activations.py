@@ -11,8 +11,9 @@ from moemem.budget.workspace import LIBRARY_KERNELS, Workspace, batched_workspac
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, variable
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block
+from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.feed_forward import Experts, Mlp
-from moemem.model.blocks.latent import CompressedAttention, Indexer, LatentAttention
+from moemem.model.blocks.latent import Indexer, LatentAttention
 from moemem.model.blocks.recurrent import (
     DeltaAttention,
     GatedDeltaNet,

@@ -10,12 +10,8 @@ from moemem.engine.defaults import Settings, variable
 from moemem.engine.deployment import Deployment
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block
-from moemem.model.blocks.latent import (
-    CompressedAttention,
-    Indexer,
-    LatentAttention,
-    SharedCompressedAttention,
-)
+from moemem.model.blocks.compressed import CompressedAttention, SharedCompressedAttention
+from moemem.model.blocks.latent import Indexer, LatentAttention
 from moemem.model.blocks.recurrent import (
     DeltaAttention,
     GatedDeltaNet,

@@ -9,8 +9,8 @@ from moemem.engine.kernels import ALL_GATHER, all2all_backend
 from moemem.engine.precision import model_dtype, quantization_of
 from moemem.engine.refusals import Refused
 from moemem.errors import InputError
+from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.feed_forward import Experts
-from moemem.model.blocks.latent import CompressedAttention
 from moemem.model.blocks.recurrent import RECURRENT_BLOCKS, Mamba1, Mamba2
 from moemem.model.description import Model
 from moemem.units import GIB

@@ -46,7 +46,7 @@ def installed_version(package: str) -> str:
 def require_extra() -> None:
     if missing := [name for name in ("torch", "transformers") if not is_installed(name)]:
         raise UnsupportedError(
-            f"This needs {' and '.join(missing)}. Install the extra: pip install 'moemem[verify]'"
+            f"This needs {' and '.join(missing)}. In moemem's folder, run: pip install '.[verify]'"
         )
 
 

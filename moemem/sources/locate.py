@@ -38,7 +38,8 @@ def locate(name: str, revision: str | None = None) -> Location:
     if os.path.exists(path):
         return _on_disk(path)
     if url := _HUB_URL.fullmatch(name):
-        return _by_id(url["id"], revision or url["revision"] or url["at"])
+        linked = url["revision"] or url["at"]
+        return _by_id(url["id"], revision or (None if linked == "main" else linked))
     if cached := _CACHE_PATH.search(name):  # a snapshot on another machine
         return _by_id(cached["id"].replace("--", "/", 1), revision, hint=cached["revision"])
     if _HUB_ID.fullmatch(name.rstrip("/")) and not name.endswith(".json"):
@@ -67,7 +68,7 @@ def _on_disk(path: Path) -> Location:
 
 def _by_id(repo_id: str, revision: str | None, hint: str | None = None) -> Location:
     """`hint` is a revision to ask the Hub for, where no bundled spec answers."""
-    if revision in (None, "main") and (spec := find_bundled(repo_id)):
+    if revision is None and (spec := find_bundled(repo_id)):
         return Location(spec.stem.replace("--", "/", 1), "bundled spec", spec)
 
     from moemem.sources.hub import fetch_files

@@ -15,7 +15,7 @@ def meta_tensors(
 ) -> tuple[dict[str, Stored], dict[str, Any]]:
     """The tensors, and the config as its class completes it. No remote code is run."""
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
-        raise UnsupportedError("it is not installed (pip install 'moemem[verify]')")
+        raise UnsupportedError("it is not installed (in moemem's folder: pip install '.[verify]')")
     import torch
     import transformers
 

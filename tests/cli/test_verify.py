@@ -142,7 +142,7 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr("moemem.measure.device.is_installed", lambda name: name != "transformers")
     result = run("verify")
     assert result.exit_code == 2
-    assert "needs transformers. Install the extra: pip install 'moemem[verify]'" in result.stderr
+    assert "needs transformers. In moemem's folder, run: pip install '.[verify]'" in result.stderr
 
 
 @pytest.mark.gpu

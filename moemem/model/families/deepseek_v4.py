@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from moemem.model.blocks.base import Layer, Listed, Norms
+from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.feed_forward import Router
-from moemem.model.blocks.latent import CompressedAttention
 from moemem.model.config import Config
 from moemem.model.description import Model
 from moemem.model.families.common import (

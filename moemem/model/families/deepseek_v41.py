@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from moemem.model.blocks.base import Layer, Listed
-from moemem.model.blocks.latent import CompressedAttention, SharedCompressedAttention
+from moemem.model.blocks.compressed import CompressedAttention, SharedCompressedAttention
 from moemem.model.blocks.vision import (
     Vision,
     dense,
