@@ -18,14 +18,14 @@ MOEMEM = str(Path(sys.executable).with_name("moemem"))
 LARGE = "nvidia/MiniMax-M3-NVFP4"
 
 
-def write_config(folder: Path, model: str) -> str:
+def write_config(folder: Path, model: str, times: int = 1) -> str:
     """A bundled model's config as it is published, with an entry for each expert's matrices."""
     config = load_model(model).config
     layers = config.get("quantization_config", {}).get("quantized_layers", {})
     for name in [name for name in layers if ".experts.0." in name]:
-        for expert in range(config["text_config"]["num_local_experts"]):
+        for expert in range(config["text_config"]["num_local_experts"] * times):
             layers[name.replace(".experts.0.", f".experts.{expert}.")] = layers[name]
-    path = folder / f"{model.split('/')[1]}.json"
+    path = folder / f"{model.split('/')[1]}-{times}.json"
     path.write_text(json.dumps(config, indent=2))
     return str(path)
 
@@ -62,6 +62,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         files = [write_config(Path(folder), model) for model in ("Qwen/Qwen3-30B-A3B", LARGE)]
+        files.append(write_config(Path(folder), LARGE, times=10))
         compare(
             {f"a config of {os.path.getsize(f):,} bytes": [MOEMEM, "estimate", f] for f in files}
         )

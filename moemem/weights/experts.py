@@ -33,7 +33,7 @@ class ExpertShard(NamedTuple):
     block: Experts
     scheme: Scheme | None  # as stored, after any change of block or group size
     kernel: str
-    count: int  # on this rank
+    count: int  # type: ignore[assignment]  # on this rank; it hides tuple.count
     total_count: int  # on all ranks, with redundant copies
     width: int  # this and the next two are what the kernel runs on, after all padding
     hidden: int

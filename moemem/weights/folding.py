@@ -39,7 +39,7 @@ def fold(model: Model, quantization: Quantization | None) -> Folded:
     hidden, rows, vision = model.hidden_size, vocabulary(model.vocab_size), model.vision
     embedding = Parameter("model.embed_tokens.weight", Role.EMBEDDING, (rows, hidden))
     head = Linear("lm_head", Role.LM_HEAD, hidden, (rows,), bias=model.head_bias)
-    head_scheme = quantization and quantization.scheme_for("head", head.names())
+    head_scheme = quantization.scheme_for("head", head.names()) if quantization else None
 
     def whole(modules: Iterable[Module]) -> Kind:
         return Kind("", tuple((module, _scheme(module, "", quantization)) for module in modules))
@@ -77,7 +77,7 @@ def _stack(
     for index, (modules, experts) in enumerate(contents, first):
         path = f"{prefix}.{index}."
         schemes = tuple(_scheme(module, path, quantization) for module in modules)
-        routed = experts and (experts, _expert_scheme(path + experts.name, quantization))
+        routed = (experts, _expert_scheme(path + experts.name, quantization)) if experts else None
         key = id(modules), schemes, routed
         if key not in kinds:
             kinds[key] = Kind(prefix, tuple(zip(modules, schemes, strict=True)), routed)

@@ -1,6 +1,6 @@
 """DeepSeek V4.1: V4 with compressed caches that layers share, n-gram memory and vision."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from moemem.model.blocks.base import Layer, Listed
 from moemem.model.blocks.compressed import CompressedAttention, SharedCompressedAttention
@@ -30,8 +30,8 @@ def deepseek_v41(outer: Config) -> Model:
     def layer(index: int, blocks: Layer) -> Layer:
         block, *rest = blocks
         assert isinstance(block, CompressedAttention)
-        fields = asdict(block) | {"indexer": indexer(config) if index in indexers else None}
-        shared = SharedCompressedAttention(**fields, writes_cache=index in writers)
+        block = replace(block, indexer=indexer(config) if index in indexers else None)
+        shared = SharedCompressedAttention(**vars(block), writes_cache=index in writers)
         return (shared, *rest, *([_engram(config)] if index in with_memory else []))
 
     layers = tuple(layer(index, blocks) for index, blocks in enumerate(model.layers))
