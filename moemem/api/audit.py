@@ -67,7 +67,15 @@ def audit(
             "servers, keep the lines of one."
         )
     try:
-        prediction = replay(start, model, gpu, gpu_memory, engine_version, flags, environment or {})
+        prediction = replay(
+            start,
+            model=model,
+            gpu=gpu,
+            gpu_memory=gpu_memory,
+            engine_version=engine_version,
+            flags=flags,
+            environment=environment or {},
+        )
         warnings += prediction.warnings
     except MissingFromLog as gap:
         prediction = None

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from moemem.api.check_results import EXIT_STATUS, CheckedDeployment, CheckResult, Outcome
-from moemem.api.deployment import UNPINNED, make_deployment
+from moemem.api.deployment import UNPINNED, load_source, make_deployment
 from moemem.api.fit import fit_source
 from moemem.api.launch import Request, request_from_launch
-from moemem.api.upgrade import changes, lost_flags
+from moemem.api.upgrade import changes
 from moemem.engine.deployment import Deployment
+from moemem.engine.flags.settings import merge
+from moemem.engine.flags.words import split_arguments
 from moemem.engine.gpus import find_gpu
 from moemem.engine.manifests.compose import compose_entries, parse_variables
 from moemem.engine.manifests.entry import Entry
@@ -20,7 +22,6 @@ from moemem.engine.versions import find_release
 from moemem.errors import InputError, MoememError
 from moemem.redact import redact
 from moemem.sources.files import read_text
-from moemem.sources.load import load_model
 from moemem.sources.yaml_files import MAX_YAML_BYTES, read_yaml
 
 
@@ -99,8 +100,6 @@ def _check_entry(
     after = outcome(target or own)
     before = outcome(own) if target and own not in UNPINNED else None
     moved = tuple(changes(before.fit, after.fit)) if before and before.fit and after.fit else ()
-    if before and after.fit and (lost := lost_flags(request.flags, before.fit, after.fit)):
-        after = Outcome(verdict="refused", reason=lost, fit=after.fit)
     warnings = (*request.warnings, *(after.fit.warnings if after.fit else ()))
     return checked(before=before, changes=moved, **dict(after)), warnings
 
@@ -119,10 +118,9 @@ def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: s
         flags=request.flags,
         environment=request.environment,
     )
-    options = deployment.options
-    source = load_model(request.model, revision=options.revision, overrides=options.hf_overrides)
-    fit = fit_source(source, deployment, flags=request.flags, concurrency=entry.concurrency)
-    needed = _local_gpus(deployment, request)
+    source = load_source(request.model, deployment)
+    fit = fit_source(source, deployment, concurrency=entry.concurrency)
+    needed = _local_gpus(deployment)
     if entry.gpu_count is not None and needed > entry.gpu_count:
         reason = f"{deployment.layout} needs {needed} GPUs here, and it is given {entry.gpu_count}."
         return Outcome(verdict="refused", reason=reason, fit=fit)
@@ -142,14 +140,14 @@ def _gpu(named: str | None, default: str | None) -> str:
     raise InputError("The file does not say which GPU it runs on: add --gpu.")
 
 
-def _local_gpus(deployment: Deployment, request: Request) -> int:
+def _local_gpus(deployment: Deployment) -> int:
     """The fewest GPUs that this one container can do with."""
     layout, options = deployment.layout, deployment.options
-    words = " ".join(request.flags).replace("_", "-").replace("=", " ").split()
-    if "ray" in words:
+    given = merge(split_arguments(deployment.flags))
+    if "ray" in (given.get("distributed-executor-backend"), given.get("data-parallel-backend")):
         return 0
     if options.nnodes and options.nnodes > 1:
         return layout.gpus // options.nnodes
-    has_own_rank = {"--data-parallel-rank", "-dpn", "--data-parallel-external-lb"} & set(words)
+    has_own_rank = "data-parallel-rank" in given or given.get("data-parallel-external-lb")
     replicas = 1 if has_own_rank else options.data_parallel_size_local
     return layout.tp * layout.pp * (layout.dp if replicas is None else replicas)

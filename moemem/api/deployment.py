@@ -1,16 +1,19 @@
-"""From what a user wrote to a `Deployment`."""
+"""From what a user wrote to a `Deployment`, and to the model that it serves."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from moemem.engine.deployment import Deployment
 from moemem.engine.flags import parse_flags
+from moemem.engine.flags.reading import relevant_variables
 from moemem.engine.flags.words import split_arguments, words_of
 from moemem.engine.gpus import Gpu, find_gpu, parse_gpu_memory
 from moemem.engine.options import ServeOptions
 from moemem.engine.versions import NEWEST, find_release
 from moemem.errors import InputError
+from moemem.sources.load import Source, load_model
 
 UNPINNED = ("latest", "nightly")
 ReadConfig = Callable[[str], list[Any]]
@@ -26,12 +29,24 @@ def make_deployment(
 ) -> Deployment:
     """With no `gpu`, this machine's card. Later flags win over earlier ones."""
     release = find_release(None if engine_version in UNPINNED else engine_version)
-    options = parse_flags(with_config_file(flags), environment, release.version)
+    flags, variables = with_config_file(flags), relevant_variables(environment or {})
+    options = parse_flags(flags, variables, release.version)
     card = _card(gpu, gpu_memory)
     warnings = _count_warnings(card, options)
     if engine_version in UNPINNED:
         warnings += (f"No vLLM version is pinned, so {NEWEST}, the newest known, is assumed.",)
-    return Deployment(card, release, replace(options, warnings=options.warnings + warnings))
+    options = replace(options, warnings=options.warnings + warnings)
+    return Deployment(card, release, options, flags, variables)
+
+
+def load_source(model: str | os.PathLike[str], deployment: Deployment) -> Source:
+    """The model as the deployment's `--revision` and `--hf-overrides` have it."""
+    options = deployment.options
+    return load_model(os.fspath(model), revision=options.revision, overrides=options.hf_overrides)
+
+
+def input_warnings(source: Source, deployment: Deployment) -> tuple[str, ...]:
+    return (*source.warnings, *deployment.release.warnings, *deployment.options.warnings)
 
 
 def read_config(path: str, text: str | None = None) -> list[Any]:

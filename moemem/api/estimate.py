@@ -4,14 +4,13 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from moemem.api.deployment import make_deployment
+from moemem.api.deployment import input_warnings, load_source, make_deployment
 from moemem.api.estimate_results import EstimateResult
 from moemem.api.weights import fault_warnings, layer_records, weights_record
 from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused
 from moemem.model import what_if
 from moemem.model.description import Model
-from moemem.sources.load import load_model
 from moemem.weights.layouts import nearest_layouts
 from moemem.weights.rank import RankWeights, rank_weights
 
@@ -43,10 +42,9 @@ def estimate(
         flags=flags,
         environment=environment,
     )
-    options = deployment.options
-    source = load_model(os.fspath(model), revision=options.revision, overrides=options.hf_overrides)
+    source = load_source(model, deployment)
     described = what_if.as_if(source.model, as_if) if as_if else source.model
-    warnings = (*source.warnings, *deployment.release.warnings, *options.warnings)
+    warnings = input_warnings(source, deployment)
     result = partial(
         EstimateResult,
         model=source.name,

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from moemem.api import fit_results as results
-from moemem.api.deployment import make_deployment, with_config_file
+from moemem.api.deployment import load_source, make_deployment
 from moemem.api.fit_results import FitResult
 from moemem.api.weights import fault_warnings, layer_records, weights_record
 from moemem.api.workload import load_workload, option_fields
@@ -20,7 +20,7 @@ from moemem.budget.warnings import budget_warnings, wasteful_fault_fixed_in
 from moemem.budget.worker import Workload, make_worker
 from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused
-from moemem.sources.load import Source, load_model
+from moemem.sources.load import Source
 
 
 def fit(
@@ -39,7 +39,6 @@ def fit(
     `flags` are `vllm serve`'s, such as `["-tp", "8"]`, and `environment` its variables. With no
     `gpu`, this machine's card is used. `concurrency` full-length requests must fit at once.
     """
-    flags = with_config_file(flags)
     deployment = make_deployment(
         gpu=gpu,
         gpu_memory=gpu_memory,
@@ -47,23 +46,16 @@ def fit(
         flags=flags,
         environment=environment,
     )
-    options = deployment.options
-    source = load_model(os.fspath(model), revision=options.revision, overrides=options.hf_overrides)
-    return fit_source(source, deployment, flags=flags, concurrency=concurrency, rank=rank)
+    source = load_source(model, deployment)
+    return fit_source(source, deployment, concurrency=concurrency, rank=rank)
 
 
 def fit_source(
-    source: Source,
-    deployment: Deployment,
-    *,
-    flags: Sequence[str] = (),
-    concurrency: int = 1,
-    rank: int | None = None,
+    source: Source, deployment: Deployment, *, concurrency: int = 1, rank: int | None = None
 ) -> FitResult:
-    """`flags` are those that made the deployment, and go into the remedies' commands."""
     workload, warnings = load_workload(source, deployment, concurrency)
     asked_rank = None if rank is None else deployment.layout.rank(rank)
-    remedies = partial(_remedies, workload, deployment, source.name, flags)
+    remedies = partial(_remedies, workload, deployment, source.name)
     result = partial(
         FitResult,
         model=source.name,
@@ -79,16 +71,18 @@ def fit_source(
         start = simulate(workload, deployment)
     except Refused as refusal:
         cause = refusal.cause
-        failure = results.Failure(cause="layout", certain=True, shortfall_bytes=0, message=cause)
+        failure = results.Failure(
+            cause=refusal.kind, certain=True, shortfall_bytes=0, message=cause
+        )
         return result(
             verdict="refused",
             refused=cause,
             failures=(failure,),
             remedies=remedies(None),
-            warnings=tuple(warnings),
+            warnings=tuple(warning for warning in warnings if warning not in cause),
         )
     ledger = start.tightest
-    if asked_rank:
+    if asked_rank is not None:
         ledger = make_ledger(make_worker(workload, deployment, start.settings, asked_rank))
     failures, weights = find_failures(start, concurrency), ledger.worker.weights
     return result(
@@ -166,7 +160,7 @@ def _failure(failure: Failure) -> results.Failure:
 
 
 def _remedies(
-    workload: Workload, deployment: Deployment, name: str, flags: Sequence[str], start: Start | None
+    workload: Workload, deployment: Deployment, name: str, start: Start | None
 ) -> tuple[results.Remedy, ...]:
     fixed_in = wasteful_fault_fixed_in(start.tightest.worker) if start else None
     records = []
@@ -176,6 +170,6 @@ def _remedies(
             own += ["--engine-version", str(mended.deployment.release)]
         if deployment.gpu.count and mended.deployment.layout.gpus > deployment.layout.gpus:
             own += ["--gpu", deployment.gpu.name]
-        fields = option_fields(mended, name, [*flags, *added], workload.concurrency)
+        fields = option_fields(mended, name, added, workload.concurrency)
         records.append(results.Remedy(summary=summary, flags=(*own, *added), **fields))
     return tuple(records)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from moemem.api.deployment import make_deployment, with_config_file
+from moemem.api.deployment import load_source, make_deployment
 from moemem.api.fit_results import Plan, PlanResult
 from moemem.api.workload import load_workload, option_fields
 from moemem.budget.search import (
@@ -22,7 +22,6 @@ from moemem.engine.deployment import Deployment
 from moemem.engine.gpus import find_gpu, known_gpus
 from moemem.engine.refusals import Refused
 from moemem.errors import InputError
-from moemem.sources.load import load_model
 from moemem.units import ceil_div
 
 _GPU_LIMIT = 1024
@@ -48,14 +47,13 @@ def plan(
         raise InputError(f"--gpus is {gpus}; it must be from 1 to {_GPU_LIMIT:,}.")
     names = [gpu] if isinstance(gpu, str) else gpu
     cards = list(dict.fromkeys(map(find_gpu, names))) or list(known_gpus())
-    flags = with_config_file(flags)
     base = make_deployment(
         gpu=cards[0].name, engine_version=engine_version, flags=flags, environment=environment
     )
     options = base.options
     if options.max_model_len == "auto":
         raise InputError("Any deployment fits --max-model-len auto. Give plan a length.")
-    source = load_model(os.fspath(model), revision=options.revision, overrides=options.hf_overrides)
+    source = load_source(model, base)
     workload, warnings = load_workload(source, base, concurrency)
     try:
         length = served_length(source.model, base)
@@ -67,7 +65,7 @@ def plan(
 
     limits = {card: min(filter(None, (card.count, gpus)), default=MOST_GPUS) for card in cards}
     plans = [
-        _plan(start, base, source.name, flags, concurrency)
+        _plan(start, base, source.name, concurrency)
         for card, most in limits.items()
         for start in _smallest_by_dtype(workload, replace(base, gpu=card), gpu_counts(most))
     ]
@@ -94,11 +92,11 @@ def _smallest_by_dtype(
         yield start
 
 
-def _plan(start: Start, base: Deployment, name: str, flags: list[str], concurrency: int) -> Plan:
+def _plan(start: Start, base: Deployment, name: str, concurrency: int) -> Plan:
     card, layout, kv_dtype = start.deployment.gpu, start.deployment.layout, start.settings.kv_dtype
     narrowed = start.deployment.options.kv_cache_dtype != base.options.kv_cache_dtype
     dtype_flags = ["--kv-cache-dtype", kv_dtype] if narrowed else []
-    serve_flags = [*flags, *flags_between(base.layout, layout), *dtype_flags]
+    added_flags = [*flags_between(base.layout, layout), *dtype_flags]
     return Plan(
         gpu=card.name,
         gpus=layout.gpus,
@@ -107,5 +105,5 @@ def _plan(start: Start, base: Deployment, name: str, flags: list[str], concurren
         kv_cache_dtype=kv_dtype,
         total_bytes=layout.gpus * card.memory_bytes,
         flags=("--gpu", card.name, *layout.flags(), *dtype_flags),
-        **option_fields(start, name, serve_flags, concurrency),
+        **option_fields(start, name, added_flags, concurrency),
     )

@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
-from moemem.api.deployment import make_deployment, with_config_file
+from moemem.api.deployment import load_source, make_deployment, with_config_file
 from moemem.api.fit import fit_source
 from moemem.api.fit_results import FitResult
+from moemem.engine.deployment import Deployment
+from moemem.engine.flags import parse_flags
 from moemem.engine.flags.history import absences
 from moemem.engine.flags.words import words_of
 from moemem.engine.gpus import find_gpu
-from moemem.engine.options import ServeOptions
 from moemem.engine.versions import Version, find_release
 from moemem.errors import MoememError, UnsupportedError
 from moemem.measure.log import arguments
 from moemem.measure.log.reading import LoggedStart
 from moemem.sources.bundled import bundled_specs
-from moemem.sources.load import Source, load_model
+from moemem.sources.load import Source
 
 
 class MissingFromLog(UnsupportedError):
@@ -25,6 +27,7 @@ class MissingFromLog(UnsupportedError):
 
 def replay(
     start: LoggedStart,
+    *,
     model: str | None,
     gpu: str | None,
     gpu_memory: str | float | None,
@@ -39,54 +42,71 @@ def replay(
         raise MissingFromLog("The log does not name its GPU: add --gpu.")
     # Cards of one name differ a little. A larger gap means that --gpu asks about another card.
     is_same_card = total and abs(total / card.memory_bytes - 1) < 0.1
-    version = find_release(engine_version).version if engine_version else _logged_version(start)
-
-    # The kernels that vLLM chose stand in for its defaults, where a flag can select them.
-    backends = arguments.logged_backends(start)
-    selectable = {k: name for k, name in backends.items() if not absences([k], version)}
-    all_flags = [*words_of(selectable), *arguments.logged_flags(start), *with_config_file(flags)]
+    engine_version = engine_version or _logged_version(start)
+    version = find_release(engine_version).version
+    logged_flags = [*_backend_flags(start, version), *arguments.logged_flags(start)]
     deployment = make_deployment(
         gpu=gpu or card.name,
         gpu_memory=gpu_memory or (total if is_same_card else None),
-        engine_version=str(version),
-        flags=all_flags,
+        engine_version=engine_version,
+        flags=[*logged_flags, *with_config_file(flags)],
         environment={**arguments.logged_variables(start), **environment},
     )
-    options, layout = deployment.options, deployment.layout
-    source = _load(model, options) if model else _logged_source(start, options)
-
+    deployment = _trusting(logged_flags, deployment)
+    source = load_source(model, deployment) if model else _logged_source(start, deployment)
     if not arguments.has_all_arguments(start):
-        gap = "The log has no whole `non-default args` line, so some flags may be missing."
-        quantization = options.quantization
-        if not (quantization or source.config.get("quantization_config")):
-            quantization = arguments.logged_quantization(start)
-        deployment = deployment.with_options(
-            quantization=quantization, warnings=(gap, *options.warnings)
-        )
-    rank = worker.pp * layout.tp if 1 < layout.pp > worker.pp else None
-    return fit_source(source, deployment, flags=all_flags, rank=rank)
+        deployment = _without_all_arguments(start, source, deployment)
+    layout = deployment.layout
+    rank = worker.pp * layout.tp if layout.pp > 1 and worker.pp < layout.pp else None
+    return fit_source(source, deployment, rank=rank)
 
 
-def _logged_version(start: LoggedStart) -> Version:
+def _backend_flags(start: LoggedStart, version: Version) -> list[str]:
+    """The kernels that vLLM chose stand in for its defaults, where a flag can select them."""
+    backends = arguments.logged_backends(start)
+    absent = absences(backends, version)
+    return words_of({flag: name for flag, name in backends.items() if flag not in absent})
+
+
+def _trusting(logged_flags: Sequence[str], deployment: Deployment) -> Deployment:
+    """A log proves that its flags were taken, so it is no refusal that the release lacks one."""
+    taken = parse_flags(logged_flags, version=deployment.release.version).missing_flags
+    missing = deployment.options.missing_flags
+    return deployment.with_options(
+        missing_flags={name: warning for name, warning in missing.items() if name not in taken}
+    )
+
+
+def _without_all_arguments(
+    start: LoggedStart, source: Source, deployment: Deployment
+) -> Deployment:
+    options = deployment.options
+    gap = "The log has no whole `non-default args` line, so some flags may be missing."
+    deployment = deployment.with_options(warnings=(gap, *options.warnings))
+    quantization = arguments.logged_quantization(start)
+    if not quantization or options.quantization or source.config.get("quantization_config"):
+        return deployment
+    flags = [*deployment.flags, "--quantization", quantization]
+    return replace(deployment.with_options(quantization=quantization), flags=flags)
+
+
+def _logged_version(start: LoggedStart) -> str:
     if start.version is None:
         raise MissingFromLog("The log does not name its vLLM version: add --engine-version.")
     try:
-        return find_release(start.version).version
+        find_release(start.version)
     except MoememError as error:
         raise MissingFromLog(f"{error} For a source build, add --engine-version.") from None
+    return start.version
 
 
-def _load(name: str, options: ServeOptions) -> Source:
-    return load_model(name, revision=options.revision, overrides=options.hf_overrides)
-
-
-def _logged_source(start: LoggedStart, options: ServeOptions) -> Source:
+def _logged_source(start: LoggedStart, deployment: Deployment) -> Source:
     logged = arguments.logged_model(start)
     if logged is None:
         raise MissingFromLog("The log does not name its model: add --model.")
     namesake = None if os.path.exists(logged) else _bundled_namesake(logged)
     try:
-        source = _load(namesake or logged, options)
+        source = load_source(namesake or logged, deployment)
     except MoememError as error:
         raise MissingFromLog(f"{error} Name the log's model with --model.") from None
     if namesake:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from moemem.api.deployment import input_warnings
 from moemem.budget.drafts import Draft, assumed_draft, needs_draft, read_draft
 from moemem.budget.start import Start
 from moemem.budget.worker import Workload
@@ -23,19 +24,19 @@ def load_workload(
     if not 1 <= concurrency <= MOST_REQUESTS:
         raise InputError(f"--concurrency is {concurrency}; it must be from 1 to {MOST_REQUESTS:,}.")
     draft, warnings = _draft(source, deployment)
-    warnings += [*source.warnings, *deployment.release.warnings, *deployment.options.warnings]
+    warnings += input_warnings(source, deployment)
     return Workload(source.model, draft, concurrency), warnings
 
 
 def option_fields(
-    start: Start, name: str, flags: Sequence[str], concurrency: int
+    start: Start, name: str, added_flags: Sequence[str], concurrency: int
 ) -> dict[str, Any]:
-    """Those of `Option`, but its flags. `flags` are all of vLLM's."""
-    ledger, options = start.tightest, start.deployment.options
-    replicas, kv = start.deployment.layout.dp, start.kv(ledger).bytes
+    """Those of `Option`, but its flags. `added_flags` follow the user's own in the command."""
+    ledger, deployment = start.tightest, start.deployment
+    replicas, kv = deployment.layout.dp, start.kv(ledger).bytes
     needed = start.needed_bytes(ledger, start.length, ceil_div(concurrency, replicas))
     return {
-        "command": serve_command(name, flags, options.environment),
+        "command": serve_command(name, [*deployment.flags, *added_flags], deployment.variables),
         "kv_cache_bytes": kv,
         "headroom_bytes": kv - needed,
         "requests": round(start.requests(start.length) * replicas, 2),

@@ -12,6 +12,7 @@ from moemem.units import ceil_div, human_bytes
 
 Verdict = Literal["fits", "tight", "does_not_fit", "refused"]
 Cause = Literal[
+    "flags",
     "layout",
     "free_memory",
     "loading",

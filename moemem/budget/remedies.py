@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from moemem.budget.search import (
@@ -128,7 +128,7 @@ class _Search:
     def release(self, version: Version) -> Remedy | None:
         if version <= self.deployment.release.version:
             return None
-        start = start_if_fits(self.workload, replace(self.deployment, release=Release(version)))
+        start = start_if_fits(self.workload, self.deployment.with_release(Release(version)))
         return Remedy(f"Use vLLM {version}", [], start) if start else None
 
     def same_gpus(self) -> Remedy | None:

@@ -11,7 +11,7 @@ from moemem.budget.worker import Workload, make_worker
 from moemem.engine.architectures import length_limits
 from moemem.engine.defaults import Settings, resolve
 from moemem.engine.deployment import Deployment
-from moemem.engine.refusals import Refused
+from moemem.engine.refusals import Refused, check_flags
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Start:
 
 def simulate(workload: Workload, deployment: Deployment) -> Start:
     """Raises `Refused` where vLLM would not get as far as memory."""
+    check_flags(deployment)
     settings = resolve(workload.model, deployment)
     ranks = deployment.layout.stage_leaders()
     workers = [make_worker(workload, deployment, settings, rank) for rank in ranks]

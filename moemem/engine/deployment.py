@@ -1,9 +1,11 @@
 """A deployment: one vLLM release, with its flags, on one kind of GPU."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from moemem.engine.flags import parse_flags
 from moemem.engine.gpus import Gpu
 from moemem.engine.layout import Layout
 from moemem.engine.options import ServeOptions
@@ -15,6 +17,9 @@ class Deployment:
     gpu: Gpu
     release: Release
     options: ServeOptions
+    # What `options` was read from, before any `with_options`. The flags may hold a credential.
+    flags: Sequence[str] = field(repr=False)
+    variables: Mapping[str, str]
 
     @cached_property
     def layout(self) -> Layout:
@@ -22,6 +27,11 @@ class Deployment:
 
     def with_options(self, **changes: Any) -> "Deployment":
         return replace(self, options=replace(self.options, **changes))
+
+    def with_release(self, release: Release) -> "Deployment":
+        """The command is read again, since releases differ in the flags and variables they have."""
+        options = parse_flags(self.flags, self.variables, release.version)
+        return replace(self, release=release, options=options)
 
     def with_layout(self, layout: Layout) -> "Deployment":
         return self.with_options(

@@ -86,7 +86,11 @@ class ServeOptions:
 
     environment: Mapping[str, str] = field(default_factory=dict)  # only VLLM_* names that matter
     unsized: Mapping[str, Any] = field(default_factory=dict)  # flag: value; touches memory, no rule
-    warnings: tuple[str, ...] = ()  # about the input; every result passes them on
+
+    # Remarks on the input. Every result passes the warnings on.
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    # Each flag that the release lacks, with its warning.
+    missing_flags: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def layout(self) -> Layout:

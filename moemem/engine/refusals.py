@@ -3,6 +3,8 @@
 A dimension that does not split is found while sharding, which raises the same exception.
 """
 
+from typing import Literal
+
 from moemem.engine.architectures import Trait, span_of_trait, traits_of
 from moemem.engine.deployment import Deployment
 from moemem.errors import UnsupportedError
@@ -16,9 +18,10 @@ _FIRST_WITH_SPARSE_ATTENTION = 90
 class Refused(Exception):
     """vLLM would not start. This is an answer, and so no `MoememError`."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: str, *, kind: Literal["layout", "flags"] = "layout") -> None:
         super().__init__(cause)
         self.cause = cause
+        self.kind = kind
 
 
 def check_deployment(model: Model, deployment: Deployment) -> None:
@@ -26,6 +29,13 @@ def check_deployment(model: Model, deployment: Deployment) -> None:
     _check_experts(model, deployment)
     _check_kv_heads(model, deployment)
     _check_sparse_attention(model, deployment)
+
+
+def check_flags(deployment: Deployment) -> None:
+    """Kept out of `check_deployment`, since the weights can be sized all the same."""
+    missing = deployment.options.missing_flags
+    if missing and not deployment.release.custom_build:
+        raise Refused(" ".join(missing.values()), kind="flags")
 
 
 def _check_architecture(model: Model, deployment: Deployment) -> None:
@@ -45,9 +55,8 @@ def _check_architecture(model: Model, deployment: Deployment) -> None:
         )
     if stages > 1 and Trait.NO_PIPELINE in traits:
         raise Refused(f"vLLM {release} has no pipeline parallelism for {name}.")
-    if Trait.NEEDS_FP8_CACHE_FLAG in traits and "fp8" not in (
-        deployment.options.kv_cache_dtype or ""
-    ):
+    asks_for_fp8 = "fp8" in (deployment.options.kv_cache_dtype or "")
+    if Trait.NEEDS_FP8_CACHE_FLAG in traits and not asks_for_fp8:
         raise Refused(f"vLLM {release} serves {name} only with --kv-cache-dtype fp8.")
     if stages > len(model.layers):
         raise Refused(f"{len(model.layers)} layers cannot fill {stages} pipeline stages.")

@@ -56,6 +56,20 @@ def test_a_failed_start_is_explained_with_its_remedy(tmp_path):
     }
 
 
+def test_a_log_proves_its_own_flags_and_no_others():
+    log = nano_log().replace("'api_key'", "'enable_extensible_kv_cache': False, 'api_key'")
+    status, answer = audit(log, "--gpu", "H100")
+    assert (status, answer["prediction"]["verdict"]) == (0, "fits")
+    assert "has no --enable-extensible-kv-cache" in answer["warnings"][0]
+    _, answer = audit(log, "--gpu", "H100", "--swap-space", "4")
+    assert answer["prediction"]["refused"].startswith("vLLM 0.29.0 has no --swap-space")
+
+
+def test_a_development_build_may_be_ahead_of_its_number():
+    log = nano_log(version="0.29.0.dev5+gabc")
+    assert audit(log, "--gpu", "H100", "--monokernel")[1]["prediction"]["refused"] is None
+
+
 def test_a_folder_is_taken_by_its_name_with_a_warning():
     _, answer = audit(nano_log(model="/models/" + NANO.split("/")[1]), "--gpu", "H100")
     assert answer["prediction"]["model"] == NANO

@@ -76,7 +76,14 @@ def test_an_upgrade_that_drops_a_flag_breaks_the_deployment(check):
 
 @pytest.mark.parametrize(
     ("flags", "verdict"),
-    [("-tp 2", "refused"), ("-tp 2 --nnodes 2", "fits"), ("-dp 2 -dpl 1", "fits")],
+    [
+        ("-tp 2", "refused"),
+        ("-tp 2 --served-model-name ray", "refused"),
+        ("-tp 2 --distributed-executor-backend ray", "fits"),
+        ("-tp 2 --nnodes 2", "fits"),
+        ("-dp 2 -dpl 1", "fits"),
+        ("-dp 2 -dpe", "fits"),
+    ],
 )
 def test_the_layout_must_fit_the_containers_gpus(check, flags, verdict):
     command = f"{SMALL} --max-num-seqs 8 {flags}"

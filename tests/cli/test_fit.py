@@ -26,6 +26,7 @@ def term(answer, name):
 
 
 FAILING = {
+    "flags": f"{QWEN} --gpu H200 --engine-version 0.16 --moe-backend triton",
     "layout": f"{QWEN} --gpu H100 -tp 3",
     "free_memory": f"{QWEN} --gpu H100 --engine-version 0.29 --gpu-memory-utilization 1",
     "loading": "mistralai/Mixtral-8x7B-v0.1 --gpu H100",
@@ -59,6 +60,46 @@ def test_a_remedys_command_can_be_pasted_back_and_hides_the_key():
     assert (
         json.loads(run("fit", "--gpu", "H100", "--json", "--", *words).stdout)["verdict"] == "fits"
     )
+
+
+def test_a_flag_that_the_release_lacks_is_a_refusal_only_where_it_must_start():
+    line = f"{QWEN} --gpu H200 --swap-space 4 --engine-version"
+    answer = fit(f"{line} 0.18.0")
+    assert "has no --swap-space" in answer["refused"]
+    assert (answer["remedies"], answer["warnings"]) == ([], [])
+
+    custom = fit(f"{line} 0.18.0+vendor.7")
+    assert (custom["verdict"], custom["warnings"]) == ("fits", [answer["refused"]])
+    for command, status in {"estimate": 0, "plan": 1}.items():
+        done = run(command, *f"{line} 0.18.0".split())
+        assert (done.exit_code, answer["refused"] in done.stderr) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment"),
+    [
+        ([], {"VLLM_USE_V2_MODEL_RUNNER": "0"}),  # read until 0.34
+        ([], {"VLLM_FP8_MOE_REQUANT": "1"}),  # read from 0.34
+        (["--calculate-kv-scales"], {}),  # taken until 0.28
+    ],
+)
+def test_a_newer_release_is_offered_only_as_it_would_read_the_command(flags, environment):
+    def on(version):
+        given = ["--max-model-len", "256K", *flags]
+        request = {"gpu": "H100", "gpu_memory": 85, "flags": given, "environment": environment}
+        return moemem.fit(f"{QWEN}-Instruct-2507", engine_version=version, **request)
+
+    old, new = on("0.22.0"), on("0.35.0")
+    assert old.verdict == "does_not_fit"
+    offered = [each.kv_cache_bytes for each in old.remedies if "--engine-version" in each.flags]
+    assert offered == ([new.kv_cache.bytes] if new.verdict == "fits" else [])
+
+
+def test_a_remedys_command_keeps_an_unsized_variable():
+    result = moemem.fit(
+        QWEN, gpu="H200", flags=["-tp", "3"], environment={"VLLM_BATCH_INVARIANT": "1"}
+    )
+    assert result.remedies[0].command.startswith("VLLM_BATCH_INVARIANT=1 vllm serve")
 
 
 def test_a_remedy_may_outgrow_a_counted_gpu():

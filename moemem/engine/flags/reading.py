@@ -76,11 +76,13 @@ def parse_flags(
     if stray := next((argument for argument in arguments if argument.is_positional), None):
         raise InputError(f"{redact(stray.words[0])[:60]!r} is neither a flag nor the value of one.")
     settings = merge(arguments)
-    warnings = [
-        f"vLLM {version} has no {flag} ({when}), and will not start with it."
-        for flag, when in missing_flags(settings, version).items()
-    ]
-    settings |= (variables := relevant_variables(environment or {}))
+    missing = {
+        name: f"vLLM {version} has no {label(name)} ({when}), and will not start with it."
+        for name, when in absences(settings, version).items()
+    }
+    warnings = list(missing.values())
+    variables = relevant_variables(environment or {})
+    settings |= variables
     for name, when in absences(variables, version).items():
         del settings[name]
         warnings.append(f"vLLM {version} ignores {name} ({when}).")
@@ -99,11 +101,8 @@ def parse_flags(
         environment=_sized_variables(settings),
         unsized=_unsized(settings),
         warnings=tuple(warnings),
+        missing_flags=missing,
     )
-
-
-def missing_flags(settings: Settings, version: Version) -> dict[str, str]:
-    return {label(name): when for name, when in absences(settings, version).items()}
 
 
 def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,6 @@ import ast
 import re
 import warnings
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -106,10 +105,9 @@ def logged_gpu(start: LoggedStart, total_bytes: int | None) -> Gpu | None:
 
 def _matters(argument: dict[Any, Any], before: list[str]) -> bool:
     try:
-        options = [parse_flags(flags) for flags in (before, before + words_of(argument))]
+        return parse_flags(before) != parse_flags(before + words_of(argument))
     except InputError:  # a fork's own argument, or a field that is no flag
         return False
-    return replace(options[0], warnings=()) != replace(options[1], warnings=())
 
 
 def _resolved_arguments(start: LoggedStart) -> dict[str, Any]:
