@@ -9,6 +9,7 @@ from moemem.model.quantization_config import read_quantization
 
 # By the config's `architectures` entry. Only the family that is asked for gets imported.
 FAMILIES = {
+    "AfmoeForCausalLM": "afmoe:afmoe",
     "BailingMoeV2ForCausalLM": "bailing:ling",
     "DbrxForCausalLM": "dbrx:dbrx",
     "DeciLMForCausalLM": "nemotron_nas:nemotron_nas",
@@ -35,6 +36,7 @@ FAMILIES = {
     "GraniteMoeForCausalLM": "granite:granite_moe",
     "GraniteMoeHybridForCausalLM": "granite:granite_moe",
     "GraniteMoeSharedForCausalLM": "granite:granite_moe",
+    "HYV3ForCausalLM": "hunyuan:hy_v3",
     "HunYuanMoEV1ForCausalLM": "hunyuan:hunyuan_moe",
     "JambaForCausalLM": "jamba:jamba",
     "KimiK25ForConditionalGeneration": "kimi:kimi_k25",

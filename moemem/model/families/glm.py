@@ -24,7 +24,7 @@ def glm4_moe(config: Config) -> Model:
     config = _balanced(config).with_defaults(partial_rotary_factor=0.5)
     qk_norm = "head" if config.flag("use_qk_norm") else None
     block = attention(config, qkv_bias=config.flag("attention_bias"), qk_norm=qk_norm)
-    return stack(config, block, moe(config, "float32"))
+    return stack(config, block, moe(config, "float32"), tied_head=False)  # its code never ties
 
 
 def glm4_moe_lite(config: Config) -> Model:

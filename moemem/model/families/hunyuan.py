@@ -1,11 +1,19 @@
-"""Hunyuan-A13B, whose config has a list for each layer where others have a number."""
+"""Hunyuan-A13B, whose config has a list for each layer where others have a number, and Hy3."""
 
 from moemem.errors import UnsupportedError
 from moemem.model.blocks.base import Layer
 from moemem.model.blocks.feed_forward import Router
 from moemem.model.config import Config
 from moemem.model.description import Model
-from moemem.model.families.common import NORMS, biased_attention, decoder, experts, shared_experts
+from moemem.model.families.common import (
+    NORMS,
+    attention,
+    biased_attention,
+    decoder,
+    experts,
+    shared_experts,
+)
+from moemem.model.families.deepseek import stack
 
 _BY_LAYER = ("num_experts", "moe_topk", "moe_intermediate_size", "num_shared_expert")
 
@@ -28,3 +36,12 @@ def hunyuan_moe(config: Config) -> Model:
         return (block, Router(routed.count, "mlp.gate.wg"), routed, *shared, NORMS)
 
     return decoder(config, map(layer, range(count)))
+
+
+def hy_v3(config: Config) -> Model:
+    config = config.renaming(moe_intermediate_size="expert_hidden_dim")
+    block = attention(config, qk_norm="head" if config.flag("qk_norm", True) else None)
+    routed = experts(config, "num_experts", scoring="sigmoid")
+    router = Router(routed.count, "mlp.router.gate", "float32", score_bias=True)
+    shared = shared_experts(routed.width * config.count("num_shared_experts"), "mlp.shared_mlp")
+    return stack(config.with_defaults(first_k_dense_replace=1), block, (router, routed, *shared))
