@@ -117,7 +117,7 @@ def _budget(start: Start, ledger: Ledger, longest_context: int) -> dict[str, Any
             results.BudgetTerm(name=name, label=label, kind=kind, charged=charged, **_range(amount))
             for name, label, kind, amount, charged in ledger.terms
         ),
-        "unsized": tuple(term.label for term in ledger.terms if term.name == "unsized"),
+        "unsized": tuple(term.label for term in ledger.unsized),
         "kv_cache": results.KvCache(
             **_range(kv),
             dtype=settings.kv_dtype,

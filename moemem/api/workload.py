@@ -13,7 +13,6 @@ from moemem.errors import InputError, MoememError
 from moemem.model.config import Config
 from moemem.sources.load import Source, read_config
 from moemem.sources.locate import locate
-from moemem.units import ceil_div
 
 MOST_REQUESTS = 10**7
 
@@ -34,7 +33,7 @@ def option_fields(
     """Those of `Option`, but its flags. `added_flags` follow the user's own in the command."""
     ledger, deployment = start.tightest, start.deployment
     replicas, kv = deployment.layout.dp, start.kv(ledger).bytes
-    needed = start.needed_bytes(ledger, start.length, ceil_div(concurrency, replicas))
+    needed = start.needed_bytes(ledger, start.length, concurrency)
     return {
         "command": serve_command(name, [*deployment.flags, *added_flags], deployment.variables),
         "kv_cache_bytes": kv,

@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator
 
 from moemem.budget.terms import Amount, exactly, largest
 from moemem.budget.worker import Worker
-from moemem.budget.workspace import LIBRARY_KERNELS, Workspace, batched_workspace, moe_workspace
+from moemem.budget.workspace import (
+    DEFAULT_FP4_SCALE_ROWS,
+    LIBRARY_KERNELS,
+    Workspace,
+    batched_workspace,
+    moe_workspace,
+)
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, variable
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block
@@ -46,14 +52,15 @@ def profile_peak(worker: Worker) -> Amount:
 
 def expert_workspace(worker: Worker, shard: ExpertShard, tokens: int) -> Workspace:
     """Under data parallelism, the experts may get every replica's tokens."""
-    layout = worker.deployment.layout
+    deployment, layout = worker.deployment, worker.deployment.layout
     if worker.settings.all_to_all in BATCHED_ALL_TO_ALL:
         return batched_workspace(shard, min(tokens, worker.dispatched_tokens) * layout.ep)
     tokens *= layout.dp
     if worker.rules["moe_chunk"]:
-        chunk = variable(worker.deployment, "VLLM_FUSED_MOE_CHUNK_SIZE", worker.rules["moe_chunk"])
+        chunk = variable(deployment, "VLLM_FUSED_MOE_CHUNK_SIZE", worker.rules["moe_chunk"])
         tokens = min(tokens, chunk)
-    return moe_workspace(shard, tokens, worker.deployment.release)
+    scale_rows = variable(deployment, "VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE", DEFAULT_FP4_SCALE_ROWS)
+    return moe_workspace(shard, tokens, deployment.release, scale_rows)
 
 
 def indexers(worker: Worker) -> Iterator[tuple[Block, Indexer, int]]:

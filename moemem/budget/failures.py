@@ -1,14 +1,14 @@
 """Every way that a start can run short of memory, and the verdict that follows."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from moemem.budget.graphs import captured_batches
 from moemem.budget.ledger import Ledger
 from moemem.budget.start import Start
 from moemem.budget.terms import NOTHING, Amount, exactly
-from moemem.units import ceil_div, human_bytes
+from moemem.units import human_bytes
 
 Verdict = Literal["fits", "tight", "does_not_fit", "refused"]
 Cause = Literal[
@@ -34,6 +34,9 @@ class Failure(NamedTuple):
         return self.shortfall.low >= 0
 
 
+Check = Callable[[Start, Ledger], Iterator[Failure]]
+
+
 def verdict_of(failures: Sequence[Failure]) -> Verdict:
     if any(failure.certain for failure in failures):
         return "does_not_fit"
@@ -42,19 +45,27 @@ def verdict_of(failures: Sequence[Failure]) -> Verdict:
 
 def find_failures(start: Start, concurrency: int) -> list[Failure]:
     """The first that is certain, in vLLM's order; or else all that the ranges allow."""
+    checks: list[Check] = [_free_memory, _loading, _room, _request, _state_blocks, _warm_up]
+    if concurrency > 1:
+        checks += [partial(_requests, concurrency), partial(_sequences, concurrency)]
     possible = []
-    for failure in chain(_start_up_failures(start), _concurrency(start, concurrency)):
-        if failure.certain:
-            return [failure]
-        possible.append(failure)
+    for check in checks:
+        failures = [found for ledger in start.ledgers for found in _run(check, start, ledger)]
+        if failures:
+            worst = max(failures, key=lambda failure: (failure.certain, failure.shortfall.high))
+            if worst.certain:
+                return [worst]
+            possible.append(worst)
     return possible
 
 
-def _start_up_failures(start: Start) -> Iterator[Failure]:
-    for check in (_free_memory, _loading, _room, _request, _state_blocks, _warm_up):
-        failures = [failure for ledger in start.ledgers for failure in check(start, ledger)]
-        if failures:
-            yield max(failures, key=lambda failure: (failure.certain, failure.shortfall.high))
+def _run(check: Check, start: Start, ledger: Ledger) -> Iterator[Failure]:
+    """A doubt says so where the bound of an unsized option has a part in it."""
+    for failure in check(start, ledger):
+        if failure.certain or not ledger.unsized or failure in check(start, ledger.sized_only()):
+            yield failure
+        else:
+            yield failure._replace(message=failure.message + _bounds(ledger))
 
 
 def _free_memory(start: Start, ledger: Ledger) -> Iterator[Failure]:
@@ -72,13 +83,12 @@ def _free_memory(start: Start, ledger: Ledger) -> Iterator[Failure]:
 def _loading(start: Start, ledger: Ledger) -> Iterator[Failure]:
     shortfall = ledger.load_peak - ledger.free_at_start
     if shortfall.high > 0:
-        weights = ledger.resident
-        peak = f" and {_size(ledger.load_peak)} while loading"
+        weights, peak = ledger.resident, ledger.load_peak
+        loading = f" and {_size(peak)} while loading" if peak.bytes > weights.bytes else ""
         yield Failure(
             "loading",
             shortfall,
-            f"The weights alone take {_size(weights)} on each GPU"
-            f"{peak if ledger.load_peak.bytes > weights.bytes else ''}, and about "
+            f"The weights alone take {_size(weights)} on each GPU{loading}, and about "
             f"{_size(ledger.free_at_start)} is free. No KV setting can help.{_waste(ledger)}",
         )
 
@@ -137,21 +147,33 @@ def _warm_up(start: Start, ledger: Ledger) -> Iterator[Failure]:
         )
 
 
-def _concurrency(start: Start, concurrency: int) -> Iterator[Failure]:
-    if concurrency == 1:
-        return
-    ledger, replicas = start.tightest, start.deployment.layout.dp
-    requests = ceil_div(concurrency, replicas)
-    needed = start.needed_bytes(ledger, start.length, requests)
-    shortfall = exactly(needed) - start.kv(ledger)
-    wanted = f"{concurrency:,} requests of {start.length:,} tokens"
-    if shortfall.high > 0:
-        has = f"{human_bytes(needed)} of KV on each GPU, which has {_size(start.kv(ledger))}"
-        yield Failure("concurrency", shortfall, f"{wanted} need {has}.")
-    if requests > start.settings.sequences:
-        at_once = start.settings.sequences * replicas
-        message = f"{wanted} cannot run at once: --max-num-seqs allows {at_once:,}."
-        yield Failure("concurrency", NOTHING, message)
+def _requests(concurrency: int, start: Start, ledger: Ledger) -> Iterator[Failure]:
+    needed, kv = start.needed_bytes(ledger, start.length, concurrency), start.kv(ledger)
+    if needed > kv.low:
+        yield Failure(
+            "concurrency",
+            exactly(needed) - kv,
+            f"{concurrency:,} requests of {start.length:,} tokens need {human_bytes(needed)} of KV "
+            f"on each GPU, which has {_size(kv)}.",
+        )
+
+
+def _sequences(concurrency: int, start: Start, _: Ledger) -> Iterator[Failure]:
+    at_once = start.settings.sequences * start.deployment.layout.dp
+    if concurrency > at_once:
+        yield Failure(
+            "concurrency",
+            NOTHING,
+            f"{concurrency:,} requests of {start.length:,} tokens cannot run at once: "
+            f"--max-num-seqs allows {at_once:,}.",
+        )
+
+
+def _bounds(ledger: Ledger) -> str:
+    names, bound = ", ".join(term.label for term in ledger.unsized), ledger.amount("unsized")
+    ends = {"free": -bound.low, "take": bound.high}
+    effect = " or ".join(f"{verb} up to {human_bytes(size)}" for verb, size in ends.items() if size)
+    return f" That leaves out what is not sized ({names}), which could {effect}."
 
 
 def _waste(ledger: Ledger) -> str:

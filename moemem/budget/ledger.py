@@ -27,6 +27,13 @@ class Ledger:
         return total(term.amount for term in self.terms if term.name in names)
 
     @property
+    def unsized(self) -> list[Term]:
+        return [term for term in self.terms if term.name == "unsized"]
+
+    def sized_only(self) -> "Ledger":
+        return Ledger(self.worker, tuple(term for term in self.terms if term.name != "unsized"))
+
+    @property
     def requested(self) -> int:
         memory = self.worker.deployment.gpu.memory_bytes
         return math.ceil(memory * self.worker.settings.utilization)

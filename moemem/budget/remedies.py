@@ -16,8 +16,9 @@ from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.architectures import length_limits
 from moemem.engine.deployment import Deployment
-from moemem.engine.flags.history import absences
-from moemem.engine.versions import NEWEST, Release, Version
+from moemem.engine.flags.history import absences, newest_with
+from moemem.engine.flags.words import words_of
+from moemem.engine.versions import Release, Version
 from moemem.units import ceil_div
 
 # Keys are fields of ServeOptions, which are named as vLLM's flags are.
@@ -56,16 +57,16 @@ def find_remedies(
     speed["moe_backend"] = [None] if deployment.options.moe_backend else []
     service = _service_levers(workload, deployment, start)
     shares = _other_shares(start.settings.utilization) if start else []
-    mended = [search.release(fixed_in)] if fixed_in else []
+    mended = search.release(fixed_in)
+    newest = None if mended else search.release(newest_with(deployment.options.missing_flags))
     tuned = [search.nearest_share(shares), *search.each(speed)]
-    moved = [None if any(mended) else search.release(NEWEST), search.same_gpus()]
     reduced = search.each(service)
     if not any(tuned):
         tuned = [search.together(speed, shares)]
     if not any(tuned + reduced):
         reduced = [search.together(speed | service, shares)]
     resized = search.other_gpus(fewer_too=start is None)
-    return list(filter(None, [*mended, *tuned, *moved, *reduced, resized]))
+    return list(filter(None, [mended, *tuned, newest, search.same_gpus(), *reduced, resized]))
 
 
 def _other_shares(utilization: float) -> list[float]:
@@ -125,8 +126,8 @@ class _Search:
             changes = least or changes
         return self._remedy(changes)
 
-    def release(self, version: Version) -> Remedy | None:
-        if version <= self.deployment.release.version:
+    def release(self, version: Version | None) -> Remedy | None:
+        if version is None:
             return None
         start = start_if_fits(self.workload, self.deployment.with_release(Release(version)))
         return Remedy(f"Use vLLM {version}", [], start) if start else None
@@ -139,8 +140,10 @@ class _Search:
         now = self.deployment.layout.gpus
         counts = (count for count in gpu_counts() if count > now or (fewer_too and count < now))
         start = smallest(self.workload, self.deployment, counts)
-        count = start.deployment.layout.gpus if start else 0
-        return self._with_layout(f"Use {count} GPU{'s' * (count != 1)}", start) if start else None
+        if start is None:
+            return None
+        count = start.deployment.layout.gpus
+        return self._with_layout("Use 1 GPU" if count == 1 else f"Use {count} GPUs", start)
 
     def _least(self, base: Changes, option: str, values: Sequence[Any]) -> Changes | None:
         def fits(value: Any) -> bool:
@@ -158,12 +161,9 @@ class _Search:
             return None
         changes = {option: changes[option] for option in _PHRASES if option in changes}
         summary = ", ".join(_PHRASES[option].format(value) for option, value in changes.items())
-        flags = []
-        for option, value in changes.items():
-            flags += [
-                f"--{option.replace('_', '-')}",
-                *([] if value is True else [str(value or "auto")]),
-            ]
+        flags = words_of(
+            {name.replace("_", "-"): value or "auto" for name, value in changes.items()}
+        )
         return Remedy(summary[0].upper() + summary[1:], flags, start)
 
     def _with_layout(self, action: str, start: Start) -> Remedy:

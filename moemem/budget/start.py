@@ -12,6 +12,7 @@ from moemem.engine.architectures import length_limits
 from moemem.engine.defaults import Settings, resolve
 from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused, check_flags
+from moemem.units import ceil_div
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Start:
     def block_bytes(self, ledger: Ledger) -> int:
         return self.pool.block_bytes[ledger.worker.rank.pp]
 
-    def needed_bytes(self, ledger: Ledger, length: int, requests: int = 1) -> int:
+    def needed_bytes(self, ledger: Ledger, length: int, concurrency: int = 1) -> int:
+        """The replicas share the requests."""
+        requests = ceil_div(concurrency, self.deployment.layout.dp)
         blocks = requests * self.pool.request_blocks(length) + self._null_blocks
         return blocks * self.block_bytes(ledger)
 

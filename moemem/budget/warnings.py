@@ -13,10 +13,9 @@ _SIZED_KV_DTYPES = ("float", "bfloat", "fp8", "int8")
 def budget_warnings(ledger: Ledger) -> Iterator[str]:
     worker = ledger.worker
     release, kv_dtype = worker.deployment.release, worker.settings.kv_dtype
-    for term in ledger.terms:
-        if term.name == "unsized":
-            low, high = human_bytes(term.amount.low), human_bytes(term.amount.high)
-            yield f"{term.label} is not sized. The verdict allows {low} to {high} for it."
+    for term in ledger.unsized:
+        low, high = human_bytes(term.amount.low), human_bytes(term.amount.high)
+        yield f"{term.label} is not sized. The verdict allows {low} to {high} for it."
     if not kv_dtype.startswith(_SIZED_KV_DTYPES) and kv_dtype not in ("nvfp4", "nvfp4_ds_mla"):
         yield f"A {kv_dtype} cache is sized as FP8, so it will hold more than is shown."
     permutes = (s.kernel == "cutlass" and s.scheme for s in worker.shards)

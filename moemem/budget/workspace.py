@@ -11,7 +11,7 @@ LIBRARY_KERNELS = ("flashinfer_trtllm", "flashinfer_cutlass", "flashinfer_cuteds
 SIZED_KERNELS = ("triton", "cutlass", "marlin", "deep_gemm", *LIBRARY_KERNELS)
 _GROUP_ALIGNMENT = 128
 _CUTLASS_ROUTE_BYTES, _CUTLASS_SCRATCH_BYTES = 36, 76_808  # measured on an H100, with 128 experts
-_FP4_SCALE_ROWS = 163840  # VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE
+DEFAULT_FP4_SCALE_ROWS = 163840  # VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE
 
 
 class Workspace(NamedTuple):
@@ -20,7 +20,9 @@ class Workspace(NamedTuple):
     padding_bytes: int = 0  # within the two: rows that only fill out an expert's group
 
 
-def moe_workspace(layer: ExpertShard, tokens: int, release: Release) -> Workspace:
+def moe_workspace(
+    layer: ExpertShard, tokens: int, release: Release, fp4_scale_rows: int = DEFAULT_FP4_SCALE_ROWS
+) -> Workspace:
     """`tokens` reach the layer. A token routed to no expert keeps its rows all the same."""
     routes, hidden, rows = tokens * layer.block.top_k, layer.hidden, layer.w13_rows
     width = layer.width if layer.block.gated else rows  # a doubled w13 doubles the activation too
@@ -36,7 +38,7 @@ def moe_workspace(layer: ExpertShard, tokens: int, release: Release) -> Workspac
         case "marlin":
             return Workspace(2 * routes * (max(width, hidden) + max(2 * width, hidden)), output)
         case "cutlass" if element == "nvfp4":
-            scales = _FP4_SCALE_ROWS * layer.block.top_k * hidden // 16
+            scales = fp4_scale_rows * layer.block.top_k * hidden // 16
             lasting = 2 * routes * (max(2 * width, hidden) + width)
             return Workspace(lasting, output + scales + routes * hidden * 5 // 2)
         case "cutlass":  # the activation's FP8 copy lies within the buffer

@@ -46,11 +46,12 @@ def budget_table(fit: FitResult, kv: KvCache, title: str = "") -> Table:
         basis = "bound" if term.name == "unsized" else term.kind
         return Keyed(term.label, _key(term).series), gib(term.bytes), span(term), basis
 
+    shown = [term for term in fit.terms if span(term) or gib(term.bytes) != gib(0)]
     rows = [
-        *(row(term) for term in fit.terms if term.charged),
+        *(row(term) for term in shown if term.charged),
         (Keyed("KV cache and state", "cache"), gib(kv.bytes), span(kv), "the rest"),
         strong("= vLLM's limit", gib(fit.limit_bytes or 0), "", ""),
-        *(row(term) for term in fit.terms if not term.charged),
+        *(row(term) for term in shown if not term.charged),
         (Keyed("Unused", "unused"), gib(fit.unused_bytes or 0), "", ""),
         strong("= The GPU", gib(fit.total_bytes), "", ""),
     ]

@@ -66,7 +66,8 @@ def test_a_flag_that_the_release_lacks_is_a_refusal_only_where_it_must_start():
     line = f"{QWEN} --gpu H200 --swap-space 4 --engine-version"
     answer = fit(f"{line} 0.18.0")
     assert "has no --swap-space" in answer["refused"]
-    assert (answer["remedies"], answer["warnings"]) == ([], [])
+    assert [remedy["flags"] for remedy in answer["remedies"]] == [["--engine-version", "0.17.0"]]
+    assert not answer["warnings"]
 
     custom = fit(f"{line} 0.18.0+vendor.7")
     assert (custom["verdict"], custom["warnings"]) == ("fits", [answer["refused"]])
@@ -76,23 +77,23 @@ def test_a_flag_that_the_release_lacks_is_a_refusal_only_where_it_must_start():
 
 
 @pytest.mark.parametrize(
-    ("flags", "environment"),
+    ("flags", "environment", "verdict"),
     [
-        ([], {"VLLM_USE_V2_MODEL_RUNNER": "0"}),  # read until 0.34
-        ([], {"VLLM_FP8_MOE_REQUANT": "1"}),  # read from 0.34
-        (["--calculate-kv-scales"], {}),  # taken until 0.28
+        ([], {"VLLM_USE_V2_MODEL_RUNNER": "0"}, "fits"),  # read until 0.34
+        ([], {"VLLM_FP8_MOE_REQUANT": "1"}, "tight"),  # read from 0.34
+        (["--calculate-kv-scales"], {}, "refused"),  # taken until 0.28
     ],
 )
-def test_a_newer_release_is_offered_only_as_it_would_read_the_command(flags, environment):
+def test_a_newer_release_is_offered_as_it_would_read_the_command(flags, environment, verdict):
     def on(version):
         given = ["--max-model-len", "256K", *flags]
-        request = {"gpu": "H100", "gpu_memory": 85, "flags": given, "environment": environment}
+        request = {"gpu": "H100", "gpu_memory": 88, "flags": given, "environment": environment}
         return moemem.fit(f"{QWEN}-Instruct-2507", engine_version=version, **request)
 
     old, new = on("0.22.0"), on("0.35.0")
-    assert old.verdict == "does_not_fit"
+    assert (old.verdict, new.verdict) == ("does_not_fit", verdict)
     offered = [each.kv_cache_bytes for each in old.remedies if "--engine-version" in each.flags]
-    assert offered == ([new.kv_cache.bytes] if new.verdict == "fits" else [])
+    assert offered == ([new.kv_cache.bytes] if verdict == "fits" else [])
 
 
 def test_a_remedys_command_keeps_an_unsized_variable():
@@ -157,6 +158,47 @@ def test_an_unsized_option_is_named_and_bounded(flags, verdict):
     answer = fit(f"{QWEN} {flags}")
     assert (answer["verdict"], answer["unsized"]) == (verdict, [flags.split()[2]])
     assert any(flags.split()[2] in warning for warning in answer["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "effect"),
+    [
+        ("--gpu H100 --enable-lora --max-loras 8 --max-lora-rank 64", "take up to"),
+        ("--gpu L40S --cpu-offload-gb 30", "free up to 30.00 GiB."),
+    ],
+)
+def test_a_doubt_that_a_bound_raises_names_its_option(flags, effect):
+    message = fit(f"{QWEN} {flags}")["failures"][0]["message"]
+    assert f"not sized ({flags.split()[2]}), which could {effect}" in message
+
+
+def test_a_bound_is_not_blamed_for_what_it_cannot_move():
+    line = f"{QWEN} --gpu H200 --engine-version 0.29 --enable-lora --gpu-memory-utilization 0.985"
+    (failure,) = fit(line)["failures"]
+    assert (failure["cause"], failure["certain"]) == ("warm_up", False)
+    assert "--enable-lora" not in failure["message"]
+
+
+def test_a_term_that_rounds_to_nothing_is_only_in_the_json():
+    line = f"{QWEN} --gpu H100 --max-num-seqs 4"
+    assert term(fit(line), "sampler_scratch") > 0
+    assert "Top-p scratch" not in run("fit", *line.split()).stdout
+    assert "Top-p scratch" in run("fit", QWEN, "--gpu", "H100").stdout
+
+
+def test_the_fp4_kernels_scales_follow_their_variable():
+    def activations(rows):
+        result = moemem.fit(
+            "nvidia/Qwen3-235B-A22B-NVFP4",
+            gpu="B200",
+            engine_version="0.29.0",
+            flags=["--moe-backend", "cutlass", "--max-num-seqs", "8"],
+            environment={"VLLM_MAX_TOKENS_PER_EXPERT_FP4_MOE": str(rows)},
+        )
+        return term(result.model_dump(), "activations")
+
+    # scaled_fp4_experts_quant in _custom_ops.py: rows × top 8, by 4096 / 64 int32s.
+    assert activations(2**21) - activations(2**20) == 2**20 * 8 * 64 * 4
 
 
 @pytest.mark.parametrize(("version", "warned"), [("0.28.0", True), ("0.29.0", False)])

@@ -1,10 +1,10 @@
 """Which flags and variables a release has, from `model_specs/vllm/flags-history.toml`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 
 from moemem.data import bundled_toml
-from moemem.engine.versions import Version
+from moemem.engine.versions import NEWEST, OLDEST, Version, parse_version
 
 
 def absences(names: Iterable[str], version: Version) -> dict[str, str]:
@@ -12,21 +12,26 @@ def absences(names: Iterable[str], version: Version) -> dict[str, str]:
     return {name: _absent(version)[name] for name in names if name in _absent(version)}
 
 
+def newest_with(names: Collection[str]) -> Version | None:
+    """The newest minor release that has all of these names."""
+    versions = (Version(0, minor) for minor in range(NEWEST.minor, OLDEST.minor - 1, -1))
+    return next((version for version in versions if not absences(names, version)), None)
+
+
 @cache
 def _absent(version: Version) -> dict[str, str]:
     # A patch release, and a development build, may already have what the next minor one adds.
-    horizon = version.minor + (version.patch > 0)
+    horizon = Version(version.major, version.minor + 1) if version.patch else version
     states: dict[str, str | None] = {}
     for release in bundled_toml("vllm/flags-history")["release"]:
         since = release["since"]
-        minor = int(since.partition(".")[2])
         for name in release.get("added", "").split():
-            if minor <= horizon or version.major:
+            if parse_version(since) <= horizon:
                 states[name] = None
             else:
                 states.setdefault(name, f"added in {since}")
         for name in release.get("removed", "").split():
-            if minor <= version.minor or version.major:
+            if parse_version(since) <= version:
                 states[name] = f"removed in {since}"
             else:
                 states.setdefault(name, None)
