@@ -12,6 +12,7 @@ import json
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tabulate import tabulate
@@ -96,8 +97,7 @@ class Run:
         self.workload = Workload(model, draft)
 
     def predict(self, constants: Constants) -> dict[str, Amount]:
-        known = self.workload
-        workload = Workload(known.model, known.draft, 1, constants, known.known_weights)
+        workload = replace(self.workload, fitted=constants)
         start = simulate(workload, self.deployment)
         if self.rank is None:
             return logged_figures(start.tightest)

@@ -128,7 +128,9 @@ def _compare(name: str, logged: int, predicted: Range | None) -> Comparison:
 
 
 def _outcome(start: LoggedStart) -> Literal["started", "failed", "unfinished"]:
-    return "started" if start.started else "failed" if start.failure else "unfinished"
+    if start.started:
+        return "started"
+    return "failed" if start.failure else "unfinished"
 
 
 def _explained(cause: str, message: str) -> LoggedFailure:

@@ -41,7 +41,8 @@ def check(
     for path in map(Path, files):
         for entry in _entries(path):
             deployment, notes = _check_entry(entry, path, gpu, engine_version)
-            checked += [deployment] if deployment else []
+            if deployment:
+                checked.append(deployment)
             warnings += [f"{entry.name}: {note}" for note in notes]
     if not checked:
         raise InputError(f"No vLLM deployment was found in {', '.join(map(str, files))}.")
@@ -96,7 +97,7 @@ def _check_entry(
         except MoememError as error:
             return _not_checked(error)
 
-    own = entry.engine_version or request.engine_version or UNPINNED[0]
+    own = entry.engine_version or request.engine_version or "latest"
     after = outcome(target or own)
     before = outcome(own) if target and own not in UNPINNED else None
     moved = tuple(changes(before.fit, after.fit)) if before and before.fit and after.fit else ()

@@ -15,7 +15,7 @@ from moemem.budget.ledger import Ledger, make_ledger
 from moemem.budget.logged import logged_figures
 from moemem.budget.remedies import find_remedies
 from moemem.budget.start import Start, longest_that_starts, simulate
-from moemem.budget.terms import Amount
+from moemem.budget.terms import NOTHING, Amount
 from moemem.budget.warnings import budget_warnings, wasteful_fault_fixed_in
 from moemem.budget.worker import Workload, make_worker
 from moemem.engine.deployment import Deployment
@@ -71,13 +71,10 @@ def fit_source(
         start = simulate(workload, deployment)
     except Refused as refusal:
         cause = refusal.cause
-        failure = results.Failure(
-            cause=refusal.kind, certain=True, shortfall_bytes=0, message=cause
-        )
         return result(
             verdict="refused",
             refused=cause,
-            failures=(failure,),
+            failures=(_failure(Failure(refusal.kind, NOTHING, cause)),),
             remedies=remedies(None),
             warnings=tuple(warning for warning in warnings if warning not in cause),
         )

@@ -44,8 +44,8 @@ def request_from_words(
     arguments = list(split_arguments(with_config_file(flags, read_config)))
     models = [str(argument.value) for argument in arguments if argument.name == "model"]
     flags = [word for argument in arguments if argument.name != "model" for word in argument.words]
-    model = next(reversed(models + positionals), None)
-    return Request(model, flags, relevant_variables(environment))
+    named = positionals or models
+    return Request(named[-1] if named else None, flags, relevant_variables(environment))
 
 
 def request_from_launch(launch: "Launch", folder: Path = Path()) -> Request:

@@ -9,7 +9,6 @@ from moemem.api.fit_results import Plan, PlanResult
 from moemem.api.workload import load_workload, option_fields
 from moemem.budget.search import (
     MOST_GPUS,
-    NODE_GPUS,
     flags_between,
     gpu_counts,
     offers_fp8_kv,
@@ -19,7 +18,7 @@ from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.defaults import served_length
 from moemem.engine.deployment import Deployment
-from moemem.engine.gpus import find_gpu, known_gpus
+from moemem.engine.gpus import NODE_GPUS, find_gpu, known_gpus
 from moemem.engine.refusals import Refused
 from moemem.errors import InputError
 from moemem.units import ceil_div

@@ -30,13 +30,11 @@ def weights_record(weights: RankWeights) -> Weights:
 
 
 def layer_records(weights: RankWeights) -> tuple[MoeLayer, ...]:
-    layers = [
-        record.model_copy(update={"index": index})
-        for part, shard in weights.moe_parts
-        if not part.is_draft
-        for record in [_layer(part, shard, weights.dtype)]
-        for index in part.indices
-    ]
+    layers = []
+    for part, shard in weights.moe_parts:
+        if not part.is_draft:
+            record = _layer(part, shard, weights.dtype)
+            layers += [record.model_copy(update={"index": index}) for index in part.indices]
     return tuple(sorted(layers, key=lambda layer: layer.index))
 
 

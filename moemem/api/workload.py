@@ -57,5 +57,5 @@ def _draft(source: Source, deployment: Deployment) -> tuple[Draft | None, list[s
                 raise
             reason = f"The draft's config could not be read. {error}"
     draft = assumed_draft(model, speculation.method)
-    shape = f"a usual draft of {len(draft.layers)} dense layer{'s' * (len(draft.layers) > 1)}"
-    return draft, [f"The budget assumes {shape}, with a wide range. {reason}"]
+    layers = "1 dense layer" if len(draft.layers) == 1 else f"{len(draft.layers)} dense layers"
+    return draft, [f"The budget assumes a usual draft of {layers}, with a wide range. {reason}"]

@@ -6,7 +6,7 @@ The formulas count what allocator traces of vLLM 0.22, 0.29 and 0.35 showed on a
 from collections.abc import Iterable, Iterator
 
 from moemem.budget.terms import Amount, exactly, largest
-from moemem.budget.worker import Worker
+from moemem.budget.worker import Worker, distinct_blocks
 from moemem.budget.workspace import (
     DEFAULT_FP4_SCALE_ROWS,
     LIBRARY_KERNELS,
@@ -94,7 +94,8 @@ def _alive(worker: Worker, tokens: int, channels: int) -> Amount:
 
 def _expert_peak(worker: Worker, shard: ExpertShard, tokens: int) -> Amount:
     lasting, transient, _ = expert_workspace(worker, shard, tokens)
-    transient += 0 if worker.rules["keeps_moe_workspace"] else lasting
+    if not worker.rules["keeps_moe_workspace"]:
+        transient += lasting
     replicas = worker.deployment.layout.dp
     gathered = tokens * replicas * worker.hidden_bytes if replicas > 1 else 0
     if shard.kernel in LIBRARY_KERNELS:
@@ -105,8 +106,7 @@ def _expert_peak(worker: Worker, shard: ExpertShard, tokens: int) -> Amount:
 def _blocks_beside_workspace(worker: Worker) -> Iterable[Block]:
     """Leading dense layers have run before the first MoE layer allocates its workspace."""
     routed = (i for i, layer in enumerate(worker.layers) if Experts in map(type, layer))
-    later = worker.layers[next(routed, 0) :]
-    return {id(block): block for layer in later for block in layer}.values()
+    return distinct_blocks(worker.layers[next(routed, 0) :])
 
 
 def _attention_stand_ins(worker: Worker) -> Iterator[tuple[Block, Amount]]:
@@ -119,9 +119,9 @@ def _attention_stand_ins(worker: Worker) -> Iterator[tuple[Block, Amount]]:
 
 def _index_logits(worker: Worker, keys: int) -> Amount:
     """A prefill's scores are cut to a budget. Those of a batch of decodes are only on SM100."""
-    settings, name = worker.settings, "VLLM_SPARSE_INDEXER_MAX_LOGITS_MB"
+    name = "VLLM_SPARSE_INDEXER_MAX_LOGITS_MB"
     prefill = variable(worker.deployment, name, worker.rules["indexer_logits_mib"]) * MIB
-    rows = settings.sequences * (1 + settings.draft_tokens)
+    rows = worker.settings.decode_tokens
     decode = 4 * rows * keys if worker.rules["indexer_profiles_decode"] else 0
     likely = min(decode, 2 * GIB) if worker.generation == 10 else decode
     return largest(exactly(prefill), Amount(likely, likely // 2, decode))

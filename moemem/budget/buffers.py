@@ -33,10 +33,9 @@ def shared_workspace(worker: Worker) -> int:
 def runner_buffers(worker: Worker) -> int:
     """The hidden states that are handed on, an indexer's choices, and the sampler's tables."""
     settings = worker.settings
-    embeds = worker.vision is not None or not settings.v2_runner
-    handed_on = (
-        embeds + 2 * (worker.rank.pp > 0) * worker.model.residual_streams + 2 * worker.drafts
-    )
+    embeddings = 1 if worker.vision or not settings.v2_runner else 0
+    from_stage_before = 2 * worker.model.residual_streams if worker.rank.pp > 0 else 0
+    handed_on = embeddings + from_stage_before + (2 if worker.drafts else 0)
     chosen = max((4 * indexer.top_k for _, indexer, _ in indexers(worker)), default=0)
     token = handed_on * worker.hidden_bytes + chosen
     return settings.batch_tokens * token + sampler_tables(worker)
@@ -45,10 +44,10 @@ def runner_buffers(worker: Worker) -> int:
 def attention_workspace(worker: Worker) -> int:
     """Made with the attention metadata, which the profile run does not build."""
     widths = [block.kv_rank + block.rope_dim for block in worker.blocks(LatentAttention)]
-    networks = 1 + worker.drafts
-    gathered = networks * context_chunk(worker) * max(widths, default=0) * worker.element_bytes
-    name = "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE"
-    return gathered + _uses_flashinfer(worker) * variable(worker.deployment, name, 394 * MIB)
+    size = worker.networks * context_chunk(worker) * max(widths, default=0) * worker.element_bytes
+    if _uses_flashinfer(worker):
+        size += variable(worker.deployment, "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE", 394 * MIB)
+    return size
 
 
 def expert_transfer_buffer(worker: Worker) -> int:
@@ -61,5 +60,5 @@ def _uses_flashinfer(worker: Worker) -> bool:
     if asked := worker.deployment.options.attention_backend:
         return asked.startswith("flashinfer")
     # Only on Hopper does FlashAttention read a quantized cache.
-    quantized = worker.settings.kv_dtype != worker.settings.dtype and any(worker.blocks(Attention))
+    quantized = worker.settings.quantizes_kv and any(worker.blocks(Attention))
     return worker.generation == 10 or (quantized and worker.generation != 9)

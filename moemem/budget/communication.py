@@ -3,12 +3,12 @@
 from moemem.budget.terms import NOTHING, Amount, exactly
 from moemem.budget.worker import Worker
 from moemem.engine.defaults import BATCHED_ALL_TO_ALL, variable
+from moemem.engine.gpus import NODE_GPUS
 from moemem.engine.kernels import ALL_GATHER
 from moemem.model.blocks.feed_forward import Experts
 from moemem.units import GIB, MIB
 
 _NVLINK_CAPABILITIES = (80, 90, 100, 103)
-_NODE_GPUS = 8
 # DGX Spark's memory is the host's too. One report found 102 of its 121.69 GiB free.
 _HOST_SHARE = {121: Amount(10 * GIB, 4 * GIB, 19 * GIB)}
 
@@ -20,15 +20,16 @@ def context(worker: Worker) -> Amount:
     groups = sum(size > 1 for size in (layout.gpus, layout.tp, layout.pp, layout.dp, expert_group))
     host = _HOST_SHARE.get(worker.deployment.gpu.capability, NOTHING)
     communicators = _over_this_link(worker, worker.fitted["communicator_bytes"].times(groups))
-    cublas = worker.fitted["cublas_bytes"].times(worker.rules["baseline_holds_cublas"])
+    holds_cublas = worker.rules["baseline_holds_cublas"]
+    cublas = worker.fitted["cublas_bytes"].times() if holds_cublas else NOTHING
     return worker.fitted["context_bytes"].times() + cublas + communicators + host
 
 
 def collectives(worker: Worker) -> Amount:
     """Buffers that NCCL and the fused all-reduce set up at their first use."""
-    layout = worker.deployment.layout
-    used = layout.tp > 1 or worker.settings.all_to_all is not None
-    return _over_this_link(worker, worker.fitted["collective_bytes"].times(used))
+    if worker.tp == 1 and worker.settings.all_to_all is None:
+        return NOTHING
+    return _over_this_link(worker, worker.fitted["collective_bytes"].times())
 
 
 def all_to_all(worker: Worker) -> Amount:
@@ -40,7 +41,7 @@ def all_to_all(worker: Worker) -> Amount:
     row = 2 * (experts.latent_size or worker.model.hidden_size)
     staging = variable(worker.deployment, "VLLM_DEEPEP_BUFFER_SIZE_MB", 1024) * MIB
     if backend == "deepep_high_throughput":
-        return exactly(staging * (2 if layout.gpus > _NODE_GPUS else 1))
+        return exactly(staging * (2 if layout.gpus > NODE_GPUS else 1))
     if backend in BATCHED_ALL_TO_ALL:
         # Two phases, each with a send and a receive slab for every expert of the model.
         slabs = 4 * experts.count * worker.dispatched_tokens * row

@@ -5,7 +5,7 @@ Multi-token-prediction layers belong to the model, and are counted with its weig
 
 from dataclasses import dataclass
 
-from moemem.budget.terms import Amount, exactly
+from moemem.budget.terms import Amount, exactly, up_to
 from moemem.engine.options import Speculation
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Block, Layer
@@ -41,7 +41,7 @@ class Draft:
         modules = [module for block in blocks for module in block.modules(self.hidden_size)]
         size = sum(_bytes(module, tp) for module in (*modules, *self.ends))
         likely = Amount(size, size // 3, size * 2) if self.assumed else exactly(size)
-        return likely + Amount(0, 0, _bytes(self.embedding, tp))
+        return likely + up_to(_bytes(self.embedding, tp))
 
     def loading_bytes(self, tp: int) -> int:
         return _bytes(self.embedding, tp)
@@ -55,7 +55,7 @@ def needs_draft(speculation: Speculation, model: Model) -> bool:
 
 def assumed_draft(model: Model, method: str | None) -> Draft:
     """Dense Llama layers as wide as the model, with a head over the whole vocabulary."""
-    depth, taps = _USUAL_SHAPES.get(method or "", _USUAL_SHAPES["eagle3"])
+    depth, taps = _usual_shape(method)
     hidden = model.hidden_size
     own = next(model.blocks(Attention), None)
     heads, kv_heads, width = (own.heads, own.kv_heads, own.head_dim) if own else (64, 8, 128)
@@ -77,9 +77,13 @@ def read_draft(config: Config, model: Model, method: str | None) -> Draft:
         width = shape.size("head_dim", default=hidden // heads)
         attention = Attention(heads, shape.size("num_key_value_heads", default=heads), width, width)
     layers = ((attention, Mlp(shape.size("intermediate_size"))),) * shape.layer_count()
-    _, taps = _USUAL_SHAPES.get(method or "", (0, 0 if method == "draft_model" else 3))
+    taps = 0 if method == "draft_model" else _usual_shape(method)[1]
     rows = config.size("draft_vocab_size", default=model.vocab_size)
     return _draft(model, hidden, layers, taps, rows, assumed=False)
+
+
+def _usual_shape(method: str | None) -> tuple[int, int]:
+    return _USUAL_SHAPES.get(method or "", _USUAL_SHAPES["eagle3"])
 
 
 def _draft(

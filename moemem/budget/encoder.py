@@ -1,6 +1,6 @@
 """The vision encoder's profile run, and the cache of its outputs (multimodal/encoder_budget.py)."""
 
-from moemem.budget.terms import NOTHING, Amount
+from moemem.budget.terms import NOTHING, Amount, exactly
 from moemem.budget.worker import Worker
 from moemem.model.blocks.vision import Vision
 
@@ -44,7 +44,5 @@ def _item_tokens(worker: Worker, vision: Vision) -> Amount:
     if image is None:
         return _UNKNOWN_ITEM_TOKENS
     sizes = {"image": image, "video": min(vision.tokens_per_video or 1, worker.settings.length)}
-    size = max(
-        (n for kind, n in sizes.items() if options.limit_mm_per_prompt.get(kind, 1)), default=1
-    )
-    return Amount(size, size, size)
+    allowed = [size for kind, size in sizes.items() if options.limit_mm_per_prompt.get(kind, 1)]
+    return exactly(max(allowed, default=1))

@@ -16,17 +16,19 @@ def graph_memory(worker: Worker) -> Amount:
     if not (piecewise or full):
         return NOTHING
     records = worker.fitted["graph_layer_bytes"].times(len(worker.layers) * len(piecewise + full))
-    records += worker.fitted["draft_graph_bytes"].times(worker.drafts)
+    if worker.drafts:
+        records += worker.fitted["draft_graph_bytes"].times()
     largest = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full)
     return records + step_peak(worker, largest) + _split_outputs(worker, max(full, default=0))
 
 
 def captured_batches(worker: Worker) -> tuple[list[int], list[int]]:
     """The tokens of each piecewise graph, and of each full one."""
-    settings, mode, sizes = worker.settings, worker.settings.graph_mode, _capture_sizes(worker)
-    decode_tokens = settings.sequences * (1 + settings.draft_tokens)
-    full = [size for size in sizes if mode == "FULL" or ("FULL" in mode and size <= decode_tokens)]
-    return sizes if "PIECEWISE" in mode else [], full
+    mode, sizes = worker.settings.graph_mode, _capture_sizes(worker)
+    if mode == "FULL":
+        return [], sizes
+    decodes = [size for size in sizes if size <= worker.settings.decode_tokens]
+    return (sizes if "PIECEWISE" in mode else []), (decodes if "FULL" in mode else [])
 
 
 def can_estimate_graphs(worker: Worker) -> bool:
@@ -47,7 +49,7 @@ def _capture_sizes(worker: Worker) -> list[int]:
         largest = 1024
     if largest is None:
         ceiling = worker.rules["largest_graph_sm100"] if worker.generation == 10 else 512
-        largest = min(2 * settings.sequences * (1 + settings.draft_tokens), ceiling)
+        largest = min(2 * settings.decode_tokens, ceiling)
     largest = min(largest, settings.batch_tokens, 2**16)
     grid = (1, 2, 4, *range(8, 256, 8), *range(256, largest + 1, 16))
     if compilation.capture_sizes is None:
@@ -69,8 +71,8 @@ def _split_outputs(worker: Worker, tokens: int) -> Amount:
     latents = list(worker.blocks(LatentAttention))
     widths = [block.heads * block.value_dim for block in worker.blocks(Attention)]
     widths += [block.heads * block.kv_rank for block in latents]
-    networks = 1 + worker.drafts
-    size = networks * _FLASH_ATTENTION_SPLITS * tokens * max(widths, default=0) // worker.tp * 4
+    rows = worker.networks * _FLASH_ATTENTION_SPLITS * tokens
+    size = rows * max(widths, default=0) // worker.tp * 4
     # Sparse or FP8 latents may go to FlashMLA instead.
-    quantized = worker.settings.kv_dtype != worker.settings.dtype
+    quantized = worker.settings.quantizes_kv
     return up_to(size) if any(block.sparse or quantized for block in latents) else exactly(size)

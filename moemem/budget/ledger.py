@@ -65,7 +65,8 @@ class Ledger:
         extra = worker.weights.load_peak_bytes - worker.weights.resident_bytes
         extra += worker.draft.loading_bytes(worker.tp) if worker.draft else 0
         offloaded = -self.amount("unsized").low
-        staged = _CHECKPOINT_FILE * (worker.deployment.options.load_format in _LOADS_THROUGH_GPU)
+        through_gpu = worker.deployment.options.load_format in _LOADS_THROUGH_GPU
+        staged = _CHECKPOINT_FILE if through_gpu else 0
         # Whether the old and the new copy of a layer overlap in full depends on the kernel.
         return self.resident + Amount(extra, extra // 2 - offloaded, extra + staged)
 
@@ -98,12 +99,11 @@ def _held_terms(worker: Worker) -> Iterator[Term]:
     yield Term("eplb", "EPLB transfer buffer", "derived", transfer)
     yield Term("all_to_all", "All-to-all buffers", "derived", communication.all_to_all(worker))
     yield Term("encoder_cache", "Encoder cache", "derived", encoder_cache(worker))
-    yield Term(
-        "sampler_scratch", "Top-p scratch", "derived", exactly(sampler.profiled_scratch(worker))
-    )
+    scratch = exactly(sampler.profiled_scratch(worker))
+    yield Term("sampler_scratch", "Top-p scratch", "derived", scratch)
     # These predate the profile run, so a release that charges only torch's peak misses them.
     runner, seen = exactly(buffers.runner_buffers(worker)), worker.settings.sizing != "peak"
-    yield Term("runner_buffers", "Input and sampler buffers", "derived", runner, seen)
+    yield Term("runner_buffers", "Input and sampler buffers", "derived", runner, charged=seen)
 
 
 def _weights(worker: Worker) -> Term:
@@ -111,10 +111,10 @@ def _weights(worker: Worker) -> Term:
     if not model.unchecked:
         return Term("weights", "Weights", "exact", exactly(size))
     # Compared with vLLM, such descriptions were up to 1.5% low, or a table short under PP.
-    table = model.vocab_size * worker.hidden_bytes // worker.tp * (worker.deployment.layout.pp > 1)
-    return Term(
-        "weights", "Weights", "derived", Amount(size, size * 99 // 100, size * 51 // 50 + table)
-    )
+    high = size * 102 // 100
+    if worker.deployment.layout.pp > 1:
+        high += model.vocab_size * worker.hidden_bytes // worker.tp
+    return Term("weights", "Weights", "derived", Amount(size, size * 99 // 100, high))
 
 
 def _profiled_terms(worker: Worker) -> Iterator[Term]:
@@ -122,17 +122,17 @@ def _profiled_terms(worker: Worker) -> Iterator[Term]:
     moment, peak = profiled_peak(worker)
     yield Term("activations", f"Activation peak ({moment})", "derived", peak)
     graphs = graph_memory(worker)
+    late, late_label = graphs, "CUDA graphs"
     if charges_graphs(worker):
         share = worker.fitted["graph_estimate_share"]
         yield Term("graphs", "CUDA graphs", "fitted", graphs * share.value)
-        graphs = exactly(graphs.bytes) - share.times(graphs.bytes)
-        yield Term("late_graphs", "CUDA graphs beyond vLLM's estimate", "fitted", graphs, False)
-    else:
-        yield Term("late_graphs", "CUDA graphs", "fitted", graphs, False)
+        late = exactly(graphs.bytes) - share.times(graphs.bytes)
+        late_label = "CUDA graphs beyond vLLM's estimate"
+    yield Term("late_graphs", late_label, "fitted", late, charged=False)
     attention = exactly(buffers.attention_workspace(worker))
-    yield Term("attention_workspace", "Attention workspace", "derived", attention, False)
+    yield Term("attention_workspace", "Attention workspace", "derived", attention, charged=False)
     excess = sampler.warm_up_excess(worker, peak.bytes)
-    yield Term("warm_up", "Sampler warm-up", "derived", excess, False)
+    yield Term("warm_up", "Sampler warm-up", "derived", excess, charged=False)
 
 
 def _measured_terms(worker: Worker) -> Iterator[Term]:
@@ -146,7 +146,7 @@ def _measured_terms(worker: Worker) -> Iterator[Term]:
     yield Term("granules", "Rounding to the driver's pages", "derived", up_to(granules))
     # It is 3/4 of the allocated peak, which the reservation exceeds by up to a half.
     margin = largest(exactly(GIB), Amount(peak.bytes * 2 // 3, peak.low // 2, peak.high * 3 // 4))
-    yield Term("margin", "vLLM's margin", "derived", margin, False)
+    yield Term("margin", "vLLM's margin", "derived", margin, charged=False)
 
 
 def _fitted_terms(worker: Worker) -> Iterator[Term]:
@@ -156,4 +156,4 @@ def _fitted_terms(worker: Worker) -> Iterator[Term]:
     if worker.generation != 9 or worker.deployment.layout.gpus > 1:
         allowance = worker.fitted["unmeasured_share"].times(worker.deployment.gpu.memory_bytes)
         yield Term("unmeasured", "Allowance for an unmeasured set-up", "fitted", allowance)
-    yield Term("context", "CUDA context", "fitted", communication.context(worker), False)
+    yield Term("context", "CUDA context", "fitted", communication.context(worker), charged=False)

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import lcm
+from typing import Any
 
 from moemem.budget.cache import Page, Pool, Retention, make_pool
+from moemem.budget.worker import distinct_blocks
 from moemem.engine.defaults import Settings, variable
 from moemem.engine.deployment import Deployment
 from moemem.model.blocks.attention import Attention
@@ -33,7 +35,7 @@ def element_bytes(dtype: str) -> int:
 
 def packs_sparse_latents(deployment: Deployment, settings: Settings) -> bool:
     """`fp8_ds_mla`, which FlashMLA makes of `fp8`, and SM120's back end of any dtype."""
-    generation, dtype = deployment.gpu.capability // 10, settings.kv_dtype
+    generation, dtype = deployment.gpu.generation, settings.kv_dtype
     flash_mla = generation != 10 or deployment.options.attention_backend == "flashmla_sparse"
     return generation == 12 or dtype == "fp8_ds_mla" or (flash_mla and dtype.startswith("fp8"))
 
@@ -53,8 +55,7 @@ class Pages:
             for block in blocks
             for page in of_block[id(block)]
         ]
-        rounding = self.deployment.release.rules("budget")["group_rounding"]
-        return make_pool(pages, len(self.stages), rounding)
+        return make_pool(pages, len(self.stages), self._rules["group_rounding"])
 
     def of(self, block: Block) -> Iterator[Page]:
         size = self.block_size
@@ -84,9 +85,8 @@ class Pages:
     @cached_property
     def block_size(self) -> int:
         """A hybrid's block grows until a page holds one state (platforms/interface.py)."""
-        rules = self.deployment.release.rules("budget")
         size: int = self.deployment.options.block_size or max(
-            rules["block_size"], *map(self._least_block_size, self._distinct)
+            self._rules["block_size"], *map(self._least_block_size, self._distinct)
         )
         state = max(map(self.state_bytes, self._distinct))
         token = max(map(self._token_bytes, self._distinct))
@@ -94,7 +94,7 @@ class Pages:
             return size
         for block in self._distinct:
             if isinstance(block, LatentAttention):
-                size = max(size, rules["hybrid_mla_alignment"])
+                size = max(size, self._rules["hybrid_mla_alignment"])
             if isinstance(block, Mamba2) and self.settings.mamba_cache_mode == "all":
                 size = lcm(size, block.chunk)
         return round_up(ceil_div(state, token), size)
@@ -125,9 +125,13 @@ class Pages:
         window = channels * (block.conv_kernel - 1 + self.settings.draft_tokens)
         return (window * element_bytes(window_dtype) + state * element_bytes(dtype)) // tp
 
+    @property
+    def _rules(self) -> dict[str, Any]:
+        return self.deployment.release.rules("budget")
+
     @cached_property
-    def _distinct(self) -> list[Block]:
-        return list({id(block): block for blocks in self.stages for block in blocks}.values())
+    def _distinct(self) -> tuple[Block, ...]:
+        return distinct_blocks(self.stages)
 
     def _least_block_size(self, block: Block) -> int:
         match block:
@@ -135,14 +139,14 @@ class Pages:
                 return 128
             case LatentAttention(sparse=True):
                 return 64
-            case LatentAttention() if self.deployment.gpu.capability // 10 == 10:
+            case LatentAttention() if self.deployment.gpu.generation == 10:
                 return 32
             case LatentAttention() if self.settings.kv_dtype.startswith("fp8"):
                 return 64
         return 16
 
     def _token_bytes(self, block: Block) -> int:
-        dtype = self.settings.kv_dtype
+        dtype, packed = self.settings.kv_dtype, packs_sparse_latents(self.deployment, self.settings)
         match block:
             case Attention():
                 heads = max(1, block.kv_heads // self.deployment.layout.tp)
@@ -153,9 +157,7 @@ class Pages:
                 return heads * (elements * element_bytes(dtype) + scales)
             case LatentAttention(sparse=True) if dtype == "nvfp4_ds_mla":
                 return block.kv_rank // 2 + block.kv_rank // 16 + block.rope_dim
-            case LatentAttention(sparse=True) if packs_sparse_latents(
-                self.deployment, self.settings
-            ):
+            case LatentAttention(sparse=True) if packed:
                 return block.kv_rank + block.kv_rank // 128 * 4 + block.rope_dim * 2
             case LatentAttention():
                 return (block.kv_rank + block.rope_dim) * element_bytes(dtype)
@@ -189,7 +191,7 @@ class Pages:
         return Retention(block_size, shards=self.deployment.options.decode_context_parallel_size)
 
     def _local(self, block: Attention) -> Retention | None:
-        options, rules = self.deployment.options, self.deployment.release.rules("budget")
+        options, rules = self.deployment.options, self._rules
         ungrouped = options.disable_hybrid_kv_cache_manager
         if ungrouped is None:
             ungrouped = bool(options.kv_connector) and not rules["connectors_keep_groups"]
@@ -208,12 +210,12 @@ class Pages:
 
     @property
     def _tokens_in_flight(self) -> int:
-        counted = self.deployment.release.rules("budget")["windows_count_batches_in_flight"]
+        counted = self._rules["windows_count_batches_in_flight"]
         return self.settings.batch_tokens * (self.settings.batches_in_flight if counted else 1)
 
     def _state_retention(self) -> Retention:
         mode, drafts = self.settings.mamba_cache_mode, self.settings.draft_tokens
-        checkpoints = self.deployment.release.rules("budget")["mamba_checkpoint_blocks"]
+        checkpoints = self._rules["mamba_checkpoint_blocks"]
         copies = {"none": 1, "align": 2 + checkpoints, "all": 0}[mode]
         span = None if mode == "all" else 0
-        return Retention(self.block_size, span, copies + drafts, recurrent=True)
+        return Retention(self.block_size, span, extra_blocks=copies + drafts, recurrent=True)

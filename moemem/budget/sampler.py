@@ -16,18 +16,17 @@ def sampler_peak(worker: Worker) -> Amount:
 def verification_peak(worker: Worker) -> int:
     """The V2 runner's warm-up samples every draft token too, in 16 bits and in float32."""
     settings = worker.settings
-    rows = min(settings.sequences * (1 + settings.draft_tokens), settings.batch_tokens)
-    hidden = settings.batch_tokens * worker.hidden_bytes
-    return (
-        6 * rows * worker.model.vocab_size + hidden if worker.is_last and settings.v2_runner else 0
-    )
+    if not (worker.is_last and settings.v2_runner):
+        return 0
+    rows = min(settings.decode_tokens, settings.batch_tokens)
+    return 6 * _logits(worker, rows) + settings.batch_tokens * worker.hidden_bytes
 
 
 def prompt_logits(worker: Worker) -> int:
     """From 0.34 the warm-up also asks for a prompt's log-probabilities."""
     settings = worker.settings
-    rows = min(_PROMPT_LOGPROB_ROWS, settings.batch_tokens, settings.length) * worker.is_last
-    return _gathered_copies(worker) * 2 * rows * worker.model.vocab_size
+    rows = min(_PROMPT_LOGPROB_ROWS, settings.batch_tokens, settings.length)
+    return _gathered_copies(worker) * 2 * _logits(worker, rows)
 
 
 def sampler_tables(worker: Worker) -> int:
@@ -52,12 +51,13 @@ def warm_up_excess(worker: Worker, charged: int) -> Amount:
 
 def _top_p_scratch(worker: Worker) -> int:
     """A float32 row for each multiprocessor, which the Triton kernel keeps."""
-    rows = min(_MULTIPROCESSORS, worker.settings.sequences) * worker.is_last
-    return 0 if worker.rules["top_p_sorts"] else 4 * rows * worker.model.vocab_size
+    rows = min(_MULTIPROCESSORS, worker.settings.sequences)
+    return 0 if worker.rules["top_p_sorts"] else 4 * _logits(worker, rows)
 
 
-def _logits(worker: Worker) -> int:
-    return worker.settings.sequences * worker.model.vocab_size * worker.is_last
+def _logits(worker: Worker, rows: int | None = None) -> int:
+    """By default, a row for each sequence."""
+    return (rows or worker.settings.sequences) * worker.model.vocab_size if worker.is_last else 0
 
 
 def _gathered_copies(worker: Worker) -> int:

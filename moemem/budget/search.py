@@ -8,6 +8,7 @@ from moemem.budget.start import Start, simulate
 from moemem.budget.worker import Workload
 from moemem.engine.defaults import chosen_kv_dtype
 from moemem.engine.deployment import Deployment
+from moemem.engine.gpus import NODE_GPUS
 from moemem.engine.layout import Layout
 from moemem.engine.refusals import Refused
 from moemem.model.blocks.feed_forward import Experts
@@ -15,7 +16,6 @@ from moemem.model.blocks.latent import LatentAttention
 from moemem.model.tensors import Role
 from moemem.units import ceil_div
 
-NODE_GPUS = 8
 MOST_GPUS = 64
 _MOST_STAGES = 8
 
@@ -97,11 +97,11 @@ def _floor(workload: Workload, deployment: Deployment) -> _Floor:
     weights, pool = ledger.worker.weights, start.pool
     experts = weights.bytes_by_role[Role.ROUTED_EXPERTS] + weights.bytes_by_role[Role.DRAFT]
     # A hybrid's blocks round differently at each TP size, and `auto` may shorten the context.
-    counted = not (pool.recurrent or start.settings.shrinks_length)
+    may_shrink = pool.recurrent or start.settings.shrinks_length
     return _Floor(
         experts,
         other_weights=weights.parameter_bytes - experts,
-        request=start.needed_bytes(ledger, start.length) * counted * 9 // 10,
+        request=0 if may_shrink else start.needed_bytes(ledger, start.length) * 9 // 10,
         splits_cache=bool(workload.draft) or not any(workload.model.blocks(LatentAttention)),
         concurrency=workload.concurrency,
         fixed=ledger.amount("context", "runtime").high,

@@ -45,8 +45,9 @@ class Start:
 
     @property
     def length(self) -> int:
-        shrunk = self.settings.shrinks_length and self.longest_context
-        return min(shrunk or self.settings.length, self.settings.length)
+        if self.settings.shrinks_length and self.longest_context:
+            return min(self.longest_context, self.settings.length)
+        return self.settings.length
 
     def requests(self, length: int) -> float:
         """vLLM's "Maximum concurrency", for one data-parallel replica."""

@@ -70,16 +70,17 @@ def _unknown_workspaces(worker: Worker) -> Counter[str]:
 
 def _bound(worker: Worker, name: str, value: Any) -> Amount:
     memory, weights = worker.deployment.gpu.memory_bytes, worker.weights.resident_bytes
-    gib = int(value * GIB) if type(value) in (int, float) and 0 < value < 2**20 else weights
+    is_size = type(value) in (int, float) and 0 < value < 2**20  # in GiB; a bool is none
+    asked = int(value * GIB) if is_size else weights
     match name:
         case "--enable-lora":
             return up_to(2 * _adapter_bytes(worker) + GIB)
         case "--cpu-offload-gb":
-            return -up_to(min(gib, weights))
+            return -up_to(min(asked, weights))
         case "--offload-group-size" | "--mm-encoder-only":
             return -up_to(weights)
         case "--mm-ipc-gpu-memory-gb":
-            return up_to(gib)
+            return up_to(asked)
         case _ if name in _UNBOUNDED:
             return Amount(0, -weights, memory)
     return up_to(max(2 * GIB, memory // 20))

@@ -1,5 +1,6 @@
 """What a budget rests on that its user should know: known faults, and what was only bounded."""
 
+import re
 from collections.abc import Iterator
 
 from moemem.budget.ledger import Ledger
@@ -7,7 +8,7 @@ from moemem.budget.worker import Worker
 from moemem.engine.versions import Version
 from moemem.units import human_bytes
 
-_SIZED_KV_DTYPES = ("float", "bfloat", "fp8", "int8")
+_SIZED_KV_DTYPES = re.compile(r"(b?float|fp8|int8).*|nvfp4|nvfp4_ds_mla")
 
 
 def budget_warnings(ledger: Ledger) -> Iterator[str]:
@@ -16,7 +17,7 @@ def budget_warnings(ledger: Ledger) -> Iterator[str]:
     for term in ledger.unsized:
         low, high = human_bytes(term.amount.low), human_bytes(term.amount.high)
         yield f"{term.label} is not sized. The verdict allows {low} to {high} for it."
-    if not kv_dtype.startswith(_SIZED_KV_DTYPES) and kv_dtype not in ("nvfp4", "nvfp4_ds_mla"):
+    if not _SIZED_KV_DTYPES.fullmatch(kv_dtype):
         yield f"A {kv_dtype} cache is sized as FP8, so it will hold more than is shown."
     permutes = (s.kernel == "cutlass" and s.scheme for s in worker.shards)
     if worker.rules["cutlass_misses_padded_routes"] and any(permutes):

@@ -1,6 +1,6 @@
 """What one of vLLM's workers holds and runs: the input of every formula in this package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -54,8 +54,7 @@ class Worker:
 
     @property
     def generation(self) -> int:
-        """9 for Hopper, 10 for data-centre Blackwell."""
-        return self.deployment.gpu.capability // 10
+        return self.deployment.gpu.generation
 
     @cached_property
     def rules(self) -> dict[str, Any]:
@@ -73,6 +72,10 @@ class Worker:
     def drafts(self) -> bool:
         """Whether a second network runs here after the model."""
         return bool(self.draft or self.weights.draft_layers)
+
+    @property
+    def networks(self) -> int:
+        return 2 if self.drafts else 1
 
     @property
     def element_bytes(self) -> int:
@@ -102,11 +105,15 @@ class Worker:
 
     @cached_property
     def distinct_blocks(self) -> tuple[Block, ...]:
-        # Hashing a block is slow, and a family builds each once.
-        return tuple({id(block): block for layer in self.layers for block in layer}.values())
+        return distinct_blocks(self.layers)
 
     def blocks(self, kind: type[BlockT]) -> Iterator[BlockT]:
         return (block for block in self.distinct_blocks if isinstance(block, kind))
+
+
+def distinct_blocks(layers: Iterable[Iterable[Block]]) -> tuple[Block, ...]:
+    """By identity: hashing a block is slow, and a family builds each once."""
+    return tuple({id(block): block for layer in layers for block in layer}.values())
 
 
 def make_worker(
@@ -118,11 +125,10 @@ def make_worker(
         workload.known_weights[key] = rank_weights(workload.model, deployment, rank)
     weights = workload.known_weights[key]
     if weights.bytes_by_role[Role.UNRECOGNIZED]:
+        advice = " --language-model-only leaves its encoder out." if weights.has_vision else ""
         raise UnsupportedError(
             "This model has tensors that are part of no block that moemem knows, so its cache and "
-            "activations cannot be sized. `moemem estimate` gives its weights."
-            + " --language-model-only leaves its encoder out."
-            * weights.has_vision
+            f"activations cannot be sized. `moemem estimate` gives its weights.{advice}"
         )
     model = as_built(workload.model, deployment.release)
     draft = workload.draft if rank.pp == deployment.layout.pp - 1 else None

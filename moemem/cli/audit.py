@@ -1,3 +1,5 @@
+"""`moemem audit`."""
+
 import sys
 from typing import Any
 

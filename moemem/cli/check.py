@@ -1,3 +1,5 @@
+"""`moemem check`."""
+
 import click
 
 from moemem.api.check import check

@@ -38,6 +38,15 @@ class Settings:
     kv_dtype: str
     mamba_cache_mode: str
 
+    @property
+    def decode_tokens(self) -> int:
+        """In a step where every sequence decodes, and checks its draft."""
+        return self.sequences * (1 + self.draft_tokens)
+
+    @property
+    def quantizes_kv(self) -> bool:
+        return self.kv_dtype != self.dtype
+
 
 def resolve(model: Model, deployment: Deployment) -> Settings:
     options, layout = deployment.options, deployment.layout
@@ -53,20 +62,19 @@ def resolve(model: Model, deployment: Deployment) -> Settings:
     if after_warm_up:  # its steps are real, so no larger than requests can fill
         batch_tokens = min(batch_tokens, sequences * length)
     default_utilization = 1.0 if after_warm_up else rules["utilization"]
-    compilation = options.compilation
+    uncompiled = 0 in (options.compilation.mode, options.compilation.optimization_level)
     dtype = model_dtype(model, deployment)
     return Settings(
         length=length,
         shrinks_length=options.max_model_len == "auto",
         batch_tokens=batch_tokens,
         sequences=sequences,
-        batches_in_flight=layout.pp + (options.async_scheduling is not False),
+        batches_in_flight=layout.pp if options.async_scheduling is False else layout.pp + 1,
         draft_tokens=_draft_tokens(model, deployment),
         utilization=options.gpu_memory_utilization or default_utilization,
         sizing="after_warm_up" if after_warm_up else rules["profile"],
         v2_runner=_v2_runner(model, deployment),
-        compiled=not options.enforce_eager
-        and 0 not in (compilation.mode, compilation.optimization_level),
+        compiled=not (options.enforce_eager or uncompiled),
         graph_mode=_graph_mode(deployment, all_to_all),
         all_to_all=all_to_all,
         dtype=dtype,
@@ -86,7 +94,7 @@ def chosen_kv_dtype(model: Model, deployment: Deployment) -> str | None:
         return deployment.options.kv_cache_dtype
     if any(model.blocks(CompressedAttention)):
         return "fp8_ds_mla"
-    if deployment.gpu.capability // 10 == 10 and model.architecture in rules["fp8_kv_on_sm100"]:
+    if deployment.gpu.generation == 10 and model.architecture in rules["fp8_kv_on_sm100"]:
         return "fp8"
     follows = rules["follows_checkpoint_kv_dtype"]
     return model.quantization.kv_dtype if model.quantization and follows else None

@@ -8,6 +8,7 @@ from moemem.data import bundled_toml
 from moemem.errors import InputError, UnsupportedError, did_you_mean
 from moemem.units import GIB, MIB
 
+NODE_GPUS = 8
 _FILLER = (
     r"nvidia|geforce|tesla|rtx|gpus?|sxm\d?|hbm\d?e?|tensor|core|generation|blackwell|server"
     r"|workstation|edition|max|q|mega"
@@ -22,6 +23,11 @@ class Gpu:
     capability: int  # 90 for compute capability 9.0
     memory_bytes: int  # the total that CUDA reports, which is below the nominal size
     count: int | None = None  # where the name gave one, as 8xH200 does
+
+    @property
+    def generation(self) -> int:
+        """9 for Hopper, 10 for data-centre Blackwell."""
+        return self.capability // 10
 
 
 @cache

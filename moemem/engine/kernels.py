@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from moemem.data import bundled_toml
 from moemem.engine.deployment import Deployment
+from moemem.engine.gpus import NODE_GPUS
 from moemem.engine.refusals import Refused
 from moemem.engine.versions import Release
 from moemem.errors import UnsupportedError
@@ -14,7 +15,6 @@ from moemem.model.quantization import Scheme
 ALL_GATHER = "allgather_reducescatter"
 ONE_SIDED = "flashinfer_nvlink_one_sided"
 BYTE_PACKED = "moe_wna16"  # the method that AWQ and GPTQ experts fall back to without Marlin
-_GPUS_IN_A_NODE = 8
 _FLASHINFER_MODES = {
     "latency": "flashinfer_trtllm",
     "throughput": "flashinfer_cutlass",
@@ -37,7 +37,7 @@ def all2all_backend(scheme: Scheme | None, deployment: Deployment) -> str:
     gpu, layout = deployment.gpu, deployment.layout
     if deployment.options.all2all_backend:
         return deployment.options.all2all_backend
-    one_nvlink_domain = gpu.name.startswith("GB") or layout.gpus <= _GPUS_IN_A_NODE
+    one_nvlink_domain = gpu.name.startswith("GB") or layout.gpus <= NODE_GPUS
     one_sided = (
         deployment.release.rules("weights")["one_sided_all2all_by_default"]
         and layout.ep > 1
@@ -148,7 +148,9 @@ def _requests(kind: str, deployment: Deployment) -> tuple[list[str], list[str]]:
             elif not variable.get("only_on"):
                 barred += variable["kernels"]
     mode = _FLASHINFER_MODES.get(environment.get("VLLM_FLASHINFER_MOE_BACKEND", ""))
-    return [mode] if mode in wanted and mode and kind != "mxfp4_weight_only" else wanted, barred
+    if mode and mode in wanted and kind != "mxfp4_weight_only":
+        wanted = [mode]
+    return wanted, barred
 
 
 def _no_kernel(

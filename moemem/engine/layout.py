@@ -56,4 +56,4 @@ class Layout(NamedTuple):
     def __str__(self) -> str:
         sizes = {"DP": self.dp, "PP": self.pp}
         parts = [f"TP{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]
-        return " ".join(parts + ["EP"] * self.expert_parallel)
+        return " ".join([*parts, "EP"] if self.expert_parallel else parts)

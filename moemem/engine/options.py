@@ -16,7 +16,6 @@ class Speculation(NamedTuple):
     method: str | None  # "mtp", "eagle3", "ngram", ...; None where vLLM infers it from the draft
     draft_tokens: int | None = None
     model: str | None = None
-    tensor_parallel_size: int | None = None
 
 
 class Compilation(NamedTuple):

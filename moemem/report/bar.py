@@ -18,7 +18,8 @@ def extent(bar: Bar) -> int:
 
 def legend(bar: Bar) -> list[Keyed]:
     has_room = sum(size for _, size in bar.parts) < bar.end[1]
-    return [*dict.fromkeys(key for key, size in bar.parts if size), *[_UNUSED] * has_room]
+    keys = list(dict.fromkeys(key for key, size in bar.parts if size))
+    return [*keys, _UNUSED] if has_room else keys
 
 
 def bar_lines(bar: Bar, terminal: Terminal) -> Iterator[str]:
@@ -35,13 +36,14 @@ def bar_lines(bar: Bar, terminal: Terminal) -> Iterator[str]:
     limit, end = column(bar.limit[1]), column(bar.end[1])
     for mark in sorted((limit, end), reverse=True):
         cells.insert(mark, None)
+    limit, end = (limit + 1, end) if limit > end else (limit, end + 1)  # past the other's column
 
-    yield _pointer(bar.limit[0], limit + (limit > end), "┐┌", terminal)
+    yield _pointer(bar.limit[0], limit, "┐┌", terminal)
     yield "".join(
         terminal.fill(series, len([*run])) if series else terminal.show("│" * len([*run]), "strong")
         for series, run in groupby(cells)
     )
-    yield _pointer(bar.end[0], end + (limit <= end), "┘└", terminal)
+    yield _pointer(bar.end[0], end, "┘└", terminal)
     yield from _flowed([terminal.cell(key) for key in legend(bar)], terminal.width)
 
 

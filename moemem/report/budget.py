@@ -82,9 +82,10 @@ def _capacity(fit: FitResult) -> Iterator[Block]:
     points = [(c.context, c.requests, c.low_requests, c.high_requests) for c in fit.capacity]
     if not (fit.settings and any(each.requests for each in fit.capacity)):
         return
+    where = " in each replica" if fit.replicas > 1 else ""
     note = (
         "What the whole deployment's cache holds at once. --max-num-seqs lets "
-        f"{fit.settings.max_num_seqs:,} run{' in each replica' * (fit.replicas > 1)}."
+        f"{fit.settings.max_num_seqs:,} run{where}."
     )
     if fit.verdict == "does_not_fit":
         note += " As it stands, the command does not fit."

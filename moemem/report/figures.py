@@ -82,5 +82,7 @@ def _points(curve: Curve, across: Scale, down: Scale) -> Iterator[Element]:
         yield tag("circle", cx=left, cy=top, r="3.5")
         if labelled - across(x) >= _LABEL_GAP:
             labelled = across(x)
-            yield tag("text.value", f"{y:,.{int(y < 100)}f}", x=left, y=top, dy="-11")
+            yield tag(
+                "text.value", f"{y:,.1f}" if y < 100 else f"{y:,.0f}", x=left, y=top, dy="-11"
+            )
             yield tag("text", f"{x:,}" if x % 1024 else f"{x // 1024}K", x=left, y="100%", dy="18")

@@ -86,7 +86,7 @@ def _word(match: re.Match[str]) -> str:
 
 
 def _code(text: str) -> str:
-    ticks, space = _ticks(text, 1), " " * ("`" in text)
+    ticks, space = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{space}{text}{space}{ticks}"
 
 

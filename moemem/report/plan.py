@@ -16,7 +16,7 @@ _CAVEAT = (
 
 def render(result: PlanResult, smallest: FitResult | None = None) -> Report:
     """`smallest` is the fit of the first plan."""
-    requests = f"{result.concurrency:,} request{'s' * (result.concurrency > 1)}"
+    requests = "1 request" if result.concurrency == 1 else f"{result.concurrency:,} requests"
     wanted = f"vLLM {result.engine_version}, {requests} of {result.max_model_len:,} tokens at once"
     title = Heading(result.model, [wanted])
     if not result.plans:

@@ -64,9 +64,8 @@ def _check(check: BackendCheck) -> Iterator[Block]:
         if tensor.difference_bytes
     )
     reserved = check.total.reserved_bytes
-    built = f"Built by {', '.join(check.methods)}" + (
-        f"; {reserved:,} bytes reserved." if reserved else "."
-    )
+    built = f"Built by {', '.join(check.methods)}"
+    built += f"; {reserved:,} bytes reserved." if reserved else "."
     yield from differences
     yield " ".join([built, *check.notes])
 
@@ -75,13 +74,12 @@ def _table(check: BackendCheck, total: Total) -> Table:
     rows: list[Sequence[Cell]] = []
     for layer in check.layers:
         first, *others = layer.indices
-        rows.append(
-            strong(f"Layer {first}" + f" and {len(others)} alike" * bool(others), *[""] * 4)
-        )
+        title = f"Layer {first} and {len(others)} alike" if others else f"Layer {first}"
+        rows.append(strong(title, "", "", "", ""))
         rows += [(f"- {tensor.name}", *_sizes(tensor)) for tensor in layer.tensors]
     count = sum(len(layer.indices) for layer in check.layers)
     rows.append((*strong(f"Total, {count} of {check.moe_layers}"), *_sizes(total)))
-    columns = len(_HEADERS) - (total.allocated_bytes is None)
+    columns = len(_HEADERS) - 1 if total.allocated_bytes is None else len(_HEADERS)
     return Table(_HEADERS[:columns], [row[:columns] for row in rows], "lrrrr"[:columns])
 
 

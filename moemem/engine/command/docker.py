@@ -51,7 +51,7 @@ class Container(NamedTuple):
         is_program = re.fullmatch(r"(ba|da|z)?sh|vllm|python[\d.]*|env|sleep|.*\.sh", program)
         if self.entrypoint or is_program or not is_vllm:
             return words
-        return ["vllm", "serve", *words[words[0] == "serve" :]]
+        return ["vllm", *words] if words[0] == "serve" else ["vllm", "serve", *words]
 
     def host_path(self, path: str) -> str:
         for inside in sorted(self.mounts, key=len, reverse=True):
@@ -74,7 +74,10 @@ def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
         if not word.startswith("-"):
             break
         if not _SWITCHES.fullmatch(word):
-            name, value = word.partition("=")[::2] if word[1:2] == "-" else (word[:2], word[2:])
+            if word.startswith("--"):
+                name, _, value = word.partition("=")
+            else:
+                name, value = word[:2], word[2:]
             name = {"--env": "-e", "--volume": "-v"}.get(name, name)
             options.get(name, []).append(value.removeprefix("=") or next(rest, ""))
     else:

@@ -25,7 +25,7 @@ class Scope:
             self._forget(self._branches.pop())
         if first in ("else", "elif", *_OPENERS):
             self._branches.append(set())
-        changed = self._change(words[first in ("then", "else", "do") :])
+        changed = self._change(words[1:] if first in ("then", "else", "do") else words)
         if len(self.variables) > self._most_variables:
             raise InputError(f"The script sets more than {MAX_VARIABLES:,} variables.")
         if self._branches:

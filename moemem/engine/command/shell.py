@@ -64,7 +64,8 @@ def commands(script: str, variables: Mapping[str, str]) -> Iterator[list[str]]:
             check_size(size := size + len(text))
             is_assigned = not in_array and ASSIGNMENT.match("".join(words[-1][:1]))
             if kind == "variable" and not is_assigned:
-                text = re.sub(r"\s+", _ITEM, text) or _ITEM * (not words[-1])
+                is_no_word = not (text or words[-1])
+                text = _ITEM if is_no_word else re.sub(r"\s+", _ITEM, text)
             words[-1].append(text)
 
 

@@ -158,7 +158,6 @@ def _speculation(settings: Settings) -> Speculation | None:
         method=settings.read(values.speculation_method, "spec-method", f"{config}.method"),
         draft_tokens=settings.read(ranks, "spec-tokens", f"{config}.num_speculative_tokens"),
         model=settings.read(str, "spec-model", f"{config}.model"),
-        tensor_parallel_size=settings.read(ranks, f"{config}.draft_tensor_parallel_size"),
     )
     return None if speculation == Speculation(None) else speculation
 

@@ -95,11 +95,12 @@ def _flag_at(words: Sequence[str], start: int, other_names: Iterable[str]) -> Ar
         return Argument(flag.name, not flag.negated, [words[start]])
 
     end = start + 1
-    limit = end if equals else len(words) if flag.arity == "list" else min(end + 1, len(words))
-    while end < limit and not _is_flag(words[end]):
+    limit = len(words) if flag.arity == "list" else min(end + 1, len(words))
+    while not equals and end < limit and not _is_flag(words[end]):
         end += 1
     values = [attached] if equals else list(words[start + 1 : end])
     if not values and flag.arity != "optional":
         raise InputError(f"There is no value after {head[:80]}.")
-    value = values if flag.arity == "list" else values[0] if values else True
+    single = values[0] if values else True
+    value = values if flag.arity == "list" else single
     return Argument(flag.name, value, words[start:end], tuple(keys))

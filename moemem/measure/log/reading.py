@@ -52,7 +52,8 @@ class LoggedStart:
         """vLLM prints many lines only once, so a peer of the same pipeline stage stands in."""
         sizes: dict[str, int] = {}
         for peer, logged in self.sizes_by_worker.items():
-            sizes |= logged if peer.pp == worker.pp else {}
+            if peer.pp == worker.pp:
+                sizes |= logged
         return sizes | self.sizes_by_worker.get(worker, {})
 
     def has(self, size: str) -> bool:
@@ -91,7 +92,8 @@ def _note_description(start: LoggedStart, line: str) -> LoggedStart:
         # Every node of a deployment repeats this line, before any of them has loaded.
         is_repeat = start.arguments in (None, match[1]) and not start.sizes_by_worker
         if start.failure or not is_repeat:
-            start = LoggedStart(start.number + (not start.is_empty), start.version)
+            number = start.number if start.is_empty else start.number + 1
+            start = LoggedStart(number, start.version)
         start.arguments = match[1]
     elif match := patterns.ENGINE_CONFIG.search(line):
         if start.started or (start.failure and start.sizes_by_worker):
@@ -122,7 +124,8 @@ def _note_outcome(start: LoggedStart, line: str) -> None:
     if patterns.STARTED.search(line):
         start.started = True
     # One engine of a data-parallel deployment may finish while another fails.
-    start.started &= not patterns.GAVE_UP.search(line)
+    if patterns.GAVE_UP.search(line):
+        start.started = False
     error = patterns.ERROR.search(line)
     if not error or patterns.HANDLED.search(line):
         return
