@@ -3,7 +3,7 @@
 Multi-token-prediction layers belong to the model, and are counted with its weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moemem.budget.terms import Amount, exactly, up_to
 from moemem.engine.options import Speculation
@@ -24,6 +24,7 @@ _USUAL_SHAPES = {
     "dspark": (5, 5),
     "dfly": (5, 5),
 }
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _LOOKUPS = ("ngram", "ngram_gpu", "suffix")
 
 
@@ -35,6 +36,7 @@ class Draft:
     embedding: Module  # dropped after loading, unless it differs from the model's
     taps: int
     assumed: bool
+    expert_bytes: int = 0  # the most that its routed experts could take, on all ranks together
 
     def weights(self, tp: int) -> Amount:
         blocks = (block for layer in self.layers for block in layer)
@@ -79,7 +81,10 @@ def read_draft(config: Config, model: Model, method: str | None) -> Draft:
     layers = ((attention, Mlp(shape.size("intermediate_size"))),) * shape.layer_count()
     taps = 0 if method == "draft_model" else _usual_shape(method)[1]
     rows = config.size("draft_vocab_size", default=model.vocab_size)
-    return _draft(model, hidden, layers, taps, rows, assumed=False)
+    draft = _draft(model, hidden, layers, taps, rows, assumed=False)
+    expert_width = shape.size("moe_intermediate_size", "intermediate_size")
+    channels = shape.count(*_EXPERT_COUNTS) * expert_width
+    return replace(draft, expert_bytes=len(layers) * 3 * channels * hidden * 2)  # gated, in 16 bits
 
 
 def _usual_shape(method: str | None) -> tuple[int, int]:

@@ -47,6 +47,9 @@ def unsized_terms(worker: Worker) -> Iterator[Term]:
     if worker.draft and worker.draft.assumed and _asks_for_mtp(worker):
         layer = worker.weights.resident_bytes // len(worker.weights.layers)
         yield Term("unsized", "Multi-token prediction", "derived", up_to(3 * layer))
+    if worker.draft and worker.draft.expert_bytes:
+        experts = up_to(worker.draft.expert_bytes // worker.tp + GIB)  # with their workspace
+        yield Term("unsized", "The draft's mixture of experts", "derived", experts)
     for kernel, scratch in _unknown_workspaces(worker).items():
         yield Term("unsized", f"The {kernel} back end's workspace", "derived", up_to(scratch))
 

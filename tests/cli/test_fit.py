@@ -224,6 +224,14 @@ def test_a_drafts_own_config_is_read(tmp_path):
     assert term(assumed, "draft") > 0
 
 
+def test_a_drafts_experts_are_not_overlooked():
+    # The draft's checkpoint is 56.9 GiB, so two copies of it cannot share an H100.
+    speculation = {"method": "draft_model", "num_speculative_tokens": 3, "model": QWEN}
+    answer = fit(f"{QWEN} --gpu H100 --max-model-len 8192 -sc", json.dumps(speculation))
+    assert (answer["verdict"], answer["unsized"]) == ("tight", ["The draft's mixture of experts"])
+    assert answer["kv_cache"]["low_bytes"] < (79.2 - 2 * 56.9) * GIB
+
+
 def test_mtp_that_the_config_does_not_describe_is_bounded():
     answer = fit(f"{QWEN} --gpu H200", "--speculative-config", '{"method":"mtp"}')
     assert answer["unsized"] == ["Multi-token prediction"]
