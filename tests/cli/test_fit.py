@@ -130,6 +130,16 @@ def test_replicas_share_the_concurrency_but_not_a_request():
     assert fit(f"{line} --max-model-len 65536 --concurrency 64")["verdict"] == "does_not_fit"
 
 
+def test_the_concurrency_must_fit_at_the_bad_end_of_every_stage():
+    # The last stage is likely to have the least room, but the encoder widens the first's range.
+    line = "Qwen/Qwen3-VL-30B-A3B-Instruct --gpu H200 --engine-version 0.22 -pp 2"
+    line += " --max-model-len 8192"
+    first = fit(f"{line} --rank 0")["kv_cache"]
+    sure = first["low_bytes"] // first["request_bytes"]
+    assert fit(f"{line} --concurrency {sure}")["verdict"] == "fits"
+    assert fit(f"{line} --concurrency {sure + 1}")["verdict"] == "tight"
+
+
 def test_auto_takes_the_longest_context_that_starts():
     line = FAILING["request_too_long"]
     answer, longest = fit(f"{line} --max-model-len auto"), fit(line)["kv_cache"]["longest_context"]
