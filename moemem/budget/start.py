@@ -12,6 +12,7 @@ from moemem.engine.architectures import length_limits
 from moemem.engine.defaults import Settings, resolve
 from moemem.engine.deployment import Deployment
 from moemem.engine.refusals import Refused, check_flags
+from moemem.engine.support import check_support
 from moemem.units import ceil_div
 
 
@@ -88,6 +89,7 @@ class Start:
 def simulate(workload: Workload, deployment: Deployment) -> Start:
     """Raises `Refused` where vLLM would not get as far as memory."""
     check_flags(deployment)
+    check_support(workload.model, deployment)
     settings = resolve(workload.model, deployment)
     ranks = deployment.layout.stage_leaders()
     workers = [make_worker(workload, deployment, settings, rank) for rank in ranks]

@@ -116,7 +116,10 @@ def served_length(model: Model, deployment: Deployment) -> int:
         return default or _UNSTATED_LENGTH
     allowed = deployment.options.environment.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "")
     if limit and asked > limit and allowed.lower() not in ("1", "true"):
-        raise Refused(f"--max-model-len {asked:,} is beyond the model's limit of {limit:,} tokens.")
+        cause = f"--max-model-len {asked:,} is beyond the model's limit of {limit:,} tokens."
+        if asked <= (model.yarn_length or 0):
+            cause += " YaRN no longer raises it: set max_position_embeddings in --hf-overrides."
+        raise Refused(cause)
     return asked
 
 

@@ -25,6 +25,9 @@ class Refused(Exception):
 
 
 def check_deployment(model: Model, deployment: Deployment) -> None:
+    local = deployment.options.data_parallel_size_local or 0
+    if local > deployment.layout.dp > 1:
+        raise Refused(f"--data-parallel-size-local {local} exceeds --data-parallel-size.")
     _check_architecture(model, deployment)
     _check_experts(model, deployment)
     _check_kv_heads(model, deployment)
@@ -95,7 +98,7 @@ def _check_kv_heads(model: Model, deployment: Deployment) -> None:
         if context > 1 and (context > copies or group % context):
             raise Refused(
                 f"Decode context parallelism of {context} needs that many ranks for each of the "
-                f"{block.kv_heads} KV heads, and TP{tp} has {copies}."
+                f"{block.kv_heads} KV heads, and TP{tp} has {max(1, copies)}."
             )
 
 
