@@ -20,6 +20,7 @@ from moemem.report.text import Terminal, as_text
 ResultT = TypeVar("ResultT", bound=Result)
 
 _NARROWEST, _WIDEST = 40, 100
+_INPUT_SUFFIXES = (".json", ".yaml", ".yml", ".log")
 
 
 def _page_path(ctx: click.Context, _option: click.Parameter, name: str | None) -> Path | None:
@@ -30,6 +31,8 @@ def _page_path(ctx: click.Context, _option: click.Parameter, name: str | None) -
         raise InputError(f"--html takes the name of a file to write, not {name!r}.")
     if not os.path.isdir(folder := Path(name).parent):
         raise InputError(f"Cannot write the page to {name}: there is no folder {folder}.")
+    if Path(name).suffix.lower() in _INPUT_SUFFIXES and os.path.isfile(name):
+        raise InputError(f"--html would overwrite {name}. Name a page, such as report.html.")
     return Path(name)
 
 

@@ -14,6 +14,8 @@ def read_quantization(model: Config) -> Quantization | None:
     config = model.section("quantization_config", "compression_config")
     if not config.values:
         config = model.section("text_config").section("quantization_config")
+    if not config.values and model.has("quantization"):
+        raise _unsupported(model, "`quantization`, as MLX writes it", "`quantization_config`")
     if not config.values:
         return None
     if config.has("quantization"):  # the layout of hf_quant_config.json

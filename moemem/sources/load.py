@@ -24,8 +24,11 @@ def load_model(
     name: str, *, revision: str | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Source:
     location = locate(name, revision)
-    values = read_config(location)
+    stored = read_json_object(location.config)
+    values = _as_config(stored, location)
     warnings = _unused(overrides or {}, values) + _unmarked(values)
+    if spec.MARK in stored and location.origin != "bundled spec":
+        warnings += tuple(spec.likely_misspellings(stored))
     values = _overridden(values, overrides or {})
     where = location.name if location.origin == "bundled spec" else str(location.config)
     config = Config(values, f"{where} with --hf-overrides" if overrides else where)
@@ -36,7 +39,10 @@ def load_model(
 
 
 def read_config(location: Location) -> dict[str, Any]:
-    values = read_json_object(location.config)
+    return _as_config(read_json_object(location.config), location)
+
+
+def _as_config(values: dict[str, Any], location: Location) -> dict[str, Any]:
     if spec.MARK in values:
         return spec.config_from_spec(Config(values, str(location.config)))
     if values.keys() >= {"dim", "n_layers"} and "architectures" not in values:

@@ -4,16 +4,20 @@ Field names are those of the architecture's Hugging Face config, so that `verify
 the other side's model code. Repetition is folded: see docs/models.md.
 """
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from moemem.errors import InputError, UnsupportedError
+from moemem.errors import InputError, UnsupportedError, did_you_mean
 from moemem.model.config import Config
+from moemem.sources.bundled import bundled_specs
+from moemem.sources.files import read_text
 
 MARK = "moemem_spec"
 VERSION = 1
 MAX_UNFOLDED = 1_000_000
+_MOST_COMPARED = 200
 _KEYS = {MARK, "id", "architecture", "dimensions", "quantization"}
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 NAME_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "targets")
@@ -29,6 +33,25 @@ def config_from_spec(spec: Config) -> dict[str, Any]:
     if spec.has("quantization"):
         config["quantization_config"] = unfold(spec.section("quantization").values)
     return config | {"architectures": [spec.text("architecture")]}
+
+
+def likely_misspellings(spec: Mapping[str, Any]) -> Iterator[str]:
+    """A field that is left out takes its default, so a slip of the pen would pass unseen."""
+    known = set()
+    for path in bundled_specs().values():
+        if spec["architecture"] in (text := read_text(path)):
+            known |= set(_field_paths(json.loads(text)["dimensions"]))
+    own = set(_field_paths(spec["dimensions"]))
+    for field in sorted(own - known)[:_MOST_COMPARED]:
+        if hint := did_you_mean(field, known - own):
+            yield f"No bundled {spec['architecture']} has the field {field!r:.60}.{hint}"
+
+
+def _field_paths(fields: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        if name.endswith("_config") and isinstance(value, Mapping):
+            yield from (f"{name}.{inner}" for inner in value)
+        yield name
 
 
 class _Unfolder:

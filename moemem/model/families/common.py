@@ -25,7 +25,10 @@ def attention(config: Config, **changes: Any) -> Attention:
     if not head_dim:
         config.fail("num_attention_heads", "at most hidden_size")
     kv_heads = config.size("num_key_value_heads", "num_attention_groups")
-    return replace(Attention(heads, kv_heads, head_dim, head_dim), **changes)
+    block = replace(Attention(heads, kv_heads, head_dim, head_dim), **changes)
+    if block.heads % block.kv_heads:
+        config.fail("num_key_value_heads", f"a divisor of the {block.heads} attention heads")
+    return block
 
 
 def biased_attention(config: Config, **changes: Any) -> Attention:
