@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
+from moemem.redact import redact
+
 
 class MoememError(Exception):
     """Base of every error that names its own cause."""
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class InputError(MoememError):

@@ -5,7 +5,8 @@ import re
 MASK = "***"
 # A name that ends so holds a credential. `max_tokens` and `--tokenizer` do not.
 _NAME = (
-    r"(?:token|(?:api|access|secret|private)[-_]?key(?:_id)?|secret|passw(?:or)?d|signature|sig)"
+    r"(?:token|(?:api|access|secret|private)[-_]?key(?:_id)?|secret|passw(?:or)?d|signature|sig"
+    r"|auth(?:orization)?|credentials?)"
 )
 _QUOTED_OR_BARE = r"""\[[^\]\n]{0,4096}\]|"[^"\n]*"|'[^'\n]*'|[^\s,&"'}]+"""
 _LEADS_TO_A_SECRET = (

@@ -1,5 +1,6 @@
 import pytest
 
+import moemem
 from moemem.redact import redact
 from tests.support import run
 
@@ -18,6 +19,7 @@ TOO_BIG = "mistralai/Mixtral-8x7B-v0.1"  # for one GPU, so that remedies print t
         "Authorization: Bearer {}",
         "redis://user:{}@cache:6379",
         "https://bucket/m?X-Amz-Signature={}&a=1",
+        '{{"auth": "{}"}}',
         "rejected sk-proj-{}",
     ],
 )
@@ -40,3 +42,10 @@ def test_no_credential_of_a_pasted_command_is_printed(output):
     result = run("fit", "--gpu", "H100", *output, "--", command)
     assert f"vllm serve {TOO_BIG}" in result.stdout
     assert SECRET not in result.output
+
+
+@pytest.mark.parametrize("log", [f"INFO\n{{'api_key': ['{SECRET}']}}\n", f"hf_token={SECRET}"])
+def test_an_exception_holds_no_credential(log):
+    with pytest.raises(moemem.InputError) as raised:
+        moemem.audit(log)
+    assert SECRET not in str(raised.value)

@@ -1,6 +1,7 @@
 """`audit`: what a start-up log says, beside what `fit` predicts for the same deployment."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Literal
 
@@ -53,7 +54,9 @@ def audit(
     flags: Sequence[str] = (),
     environment: Mapping[str, str] | None = None,
 ) -> AuditResult:
-    """Read a start-up log, or standard input for `-`. What is given here wins over the log."""
+    """Read the file `log`, or standard input for `-`. What is given here wins over the log."""
+    if not isinstance(log, str | PathLike) or "\n" in str(log):
+        raise InputError("log is the path of a file, not its text or an open file.")
     start = read_log(log_lines(log))
     if start.is_empty:
         raise InputError(
@@ -65,6 +68,11 @@ def audit(
         warnings.append(
             f"The log holds {start.number} starts, and the last is read. If they are different "
             "servers, keep the lines of one."
+        )
+    if start.later_out_of_memory:
+        warnings.append(
+            "The GPU ran out of memory after the start. Only the start is compared; "
+            "a lower --gpu-memory-utilization leaves more room for serving."
         )
     try:
         prediction = replay(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from moemem.api.audit_results import AuditResult, Comparison
 from moemem.api.fit_results import FitResult
-from moemem.report import Block, Cell, Commands, Heading, Marked, Report, Table, Verdict
+from moemem.report import Block, Cell, Commands, Heading, Marked, Report, Table, Tone, Verdict
 from moemem.report.budget import gib, span, whole_budget
 from moemem.report.fit import VERDICTS, explain
 
@@ -58,12 +58,21 @@ def _outcome(result: AuditResult) -> Verdict:
     )
 
 
+def _agreement(result: AuditResult) -> tuple[str, Tone]:
+    if not result.matches:
+        return f"differs in {' and '.join(result.differences)}", "bad"
+    is_unrelated = result.failure and result.failure.cause in ("other", "free_memory")
+    if result.outcome == "unfinished" or is_unrelated:
+        return "stops too early to confirm the verdict", "warn"
+    return "agrees", "good"
+
+
 def _prediction(result: AuditResult, fit: FitResult) -> Iterator[Block]:
-    agreement = "agrees" if result.matches else f"differs in {' and '.join(result.differences)}"
+    agreement, tone = _agreement(result)
     lines = [f"Predicted: {VERDICTS[fit.verdict].text.lower()}."]
     if result.outcome != "started" or fit.verdict != "tight":
         lines += map(explain, fit.failures)
-    yield Verdict(f"The log {agreement}.", "good" if result.matches else "bad", lines)
+    yield Verdict(f"The log {agreement}.", tone, lines)
     if result.outcome != "started":
         for number, remedy in enumerate(fit.remedies, 1):
             yield Commands(f"{number}. {remedy.summary}:", [shlex.join(remedy.flags)])

@@ -102,3 +102,16 @@ def test_a_file_that_is_no_log_is_bad_input(tmp_path):
     assert "no vLLM start-up lines" in run("audit", input="hello\n").stderr
     result = run("audit", tmp_path / "absent")
     assert (result.exit_code, "No such file" in result.stderr) == (2, True)
+
+
+def test_a_log_that_stops_early_confirms_no_verdict():
+    log = nano_log().partition("Model loading took")[0]
+    assert "too early to confirm" in run("audit", "--gpu", "H100", input=log).stdout
+
+
+def test_running_out_of_memory_after_the_start_is_mentioned():
+    log = nano_log() + "\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
+    for text, mentioned in ((nano_log(), False), (log, True)):
+        _, answer = audit(text, "--gpu", "H100")
+        assert answer["outcome"] == "started"
+        assert any("after the start" in warning for warning in answer["warnings"]) == mentioned

@@ -36,6 +36,7 @@ class LoggedStart:
     expert_parallel: bool = False
     started: bool = False
     failure: Failure | None = None
+    later_out_of_memory: bool = False
 
     @property
     def is_empty(self) -> bool:
@@ -125,13 +126,14 @@ def _note_outcome(start: LoggedStart, line: str) -> None:
         start.started = True
     # One engine of a data-parallel deployment may finish while another fails.
     if patterns.GAVE_UP.search(line):
-        start.started = False
+        start.started = start.later_out_of_memory = False
     error = patterns.ERROR.search(line)
     if not error or patterns.HANDLED.search(line):
         return
     cause = next((cause for cause, text in patterns.FAILURES if text.search(error[0])), "other")
     if cause == "out_of_memory":
         cause = _phase(start)
+        start.later_out_of_memory = start.started
     # The first error is the root, and the rest report that a process died of it.
     if start.failure is None or (start.failure.cause == "other" and cause != "other"):
         message = redact(error[0][: 10 * MAX_MESSAGE_CHARACTERS])
