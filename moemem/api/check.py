@@ -1,6 +1,7 @@
 """`check`: run `fit` on every deployment of some files, and answer with the worst verdict."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,12 +9,9 @@ from pathlib import Path
 from moemem.api.check_results import EXIT_STATUS, CheckedDeployment, CheckResult, Outcome
 from moemem.api.deployment import UNPINNED, load_source, make_deployment
 from moemem.api.fit import fit_source
-from moemem.api.launch import Request, request_from_launch
+from moemem.api.launch import Request, lack_of_gpus, request_from_launch
 from moemem.api.upgrade import changes
-from moemem.engine.deployment import Deployment
-from moemem.engine.flags.settings import merge
-from moemem.engine.flags.words import split_arguments
-from moemem.engine.gpus import find_gpu
+from moemem.engine.gpus import find_gpu, gpus_called
 from moemem.engine.manifests.compose import compose_entries, parse_variables
 from moemem.engine.manifests.entry import Entry
 from moemem.engine.manifests.kubernetes import kubernetes_entries
@@ -39,11 +37,14 @@ def check(
         find_release(engine_version)
     checked, warnings = [], []
     for path in map(Path, files):
+        serving = []
         for entry in _entries(path):
             deployment, notes = _check_entry(entry, path, gpu, engine_version)
             if deployment:
                 checked.append(deployment)
+                serving.append(entry)
             warnings += [f"{entry.name}: {note}" for note in notes]
+        warnings += _shared_devices(serving)
     if not checked:
         raise InputError(f"No vLLM deployment was found in {', '.join(map(str, files))}.")
     worst = max((deployment.verdict for deployment in checked), key=list(EXIT_STATUS).index)
@@ -87,7 +88,7 @@ def _check_entry(
     try:
         if (launch := entry.read_launch()) is None:
             return None, ()
-        request = request_from_launch(launch, path.parent)
+        request = request_from_launch(launch.amended(entry.model, (), ()), path.parent)
     except MoememError as error:
         return checked(**dict(_not_checked(error))), ()
 
@@ -97,7 +98,8 @@ def _check_entry(
         except MoememError as error:
             return _not_checked(error)
 
-    own = entry.engine_version or request.engine_version or "latest"
+    commanded = None if request.engine_version in UNPINNED else request.engine_version
+    own = entry.engine_version or commanded or entry.default_version or "latest"
     after = outcome(target or own)
     before = outcome(own) if target and own not in UNPINNED else None
     moved = tuple(changes(before.fit, after.fit)) if before and before.fit and after.fit else ()
@@ -121,9 +123,7 @@ def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: s
     )
     source = load_source(request.model, deployment)
     fit = fit_source(source, deployment, concurrency=entry.concurrency)
-    needed = _local_gpus(deployment)
-    if entry.gpu_count is not None and needed > entry.gpu_count:
-        reason = f"{deployment.layout} needs {needed} GPUs here, and it is given {entry.gpu_count}."
+    if reason := lack_of_gpus(request._replace(gpu_count=entry.gpu_count)) or lack_of_gpus(request):
         return Outcome(verdict="refused", reason=reason, fit=fit)
     cause = fit.failures[0].message if fit.failures else None
     return Outcome(verdict=fit.verdict, reason=cause, fit=fit)
@@ -131,24 +131,19 @@ def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: s
 
 def _gpu(named: str | None, default: str | None) -> str:
     """A node label such as `nvidia-tesla-a100` may leave the card open, and --gpu settles it."""
-    if named and default:
-        try:
-            find_gpu(named)
-        except InputError:
-            return default
+    candidates = [card.name for card in gpus_called(named)] if named else []
+    if default and len(candidates) > 1 and find_gpu(default).name in candidates:
+        return default
     if chosen := named or default:
         return chosen
     raise InputError("The file does not say which GPU it runs on: add --gpu.")
 
 
-def _local_gpus(deployment: Deployment) -> int:
-    """The fewest GPUs that this one container can do with."""
-    layout, options = deployment.layout, deployment.options
-    given = merge(split_arguments(deployment.flags))
-    if "ray" in (given.get("distributed-executor-backend"), given.get("data-parallel-backend")):
-        return 0
-    if options.nnodes and options.nnodes > 1:
-        return layout.gpus // options.nnodes
-    has_own_rank = "data-parallel-rank" in given or given.get("data-parallel-external-lb")
-    replicas = 1 if has_own_rank else options.data_parallel_size_local
-    return layout.tp * layout.pp * (layout.dp if replicas is None else replicas)
+def _shared_devices(entries: Sequence[Entry]) -> Iterator[str]:
+    users = defaultdict(list)
+    for entry in entries:
+        for device in entry.device_ids:
+            users[device].append(entry.name)
+    for device, names in users.items():
+        if len(names) > 1:
+            yield f"{', '.join(names)} share GPU {device}, and each is checked as if it ran alone."

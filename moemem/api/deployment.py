@@ -57,8 +57,8 @@ def read_config(path: str, text: str | None = None) -> list[Any]:
 
 def with_config_file(flags: Sequence[str], read: ReadConfig = read_config) -> list[str]:
     """Spell out the file of `--config`, ahead of the other flags, which win over it."""
-    if isinstance(flags, str):
-        raise InputError("flags is a list of words, such as ['-tp', '8'], not one string.")
+    if isinstance(flags, str | Mapping):
+        raise InputError("flags is a list of words, such as ['-tp', '8'].")
     arguments = list(split_arguments([str(word) for word in flags]))
     paths = [str(argument.value) for argument in arguments if argument.name == "config"]
     if len(paths) > 1:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from moemem.api.deployment import ReadConfig, read_config, with_config_file
 from moemem.engine.flags.catalog import flag_names
-from moemem.engine.flags.reading import relevant_variables
+from moemem.engine.flags.reading import parse_flags, relevant_variables
+from moemem.engine.flags.settings import merge
 from moemem.engine.flags.words import split_arguments, split_positionals
+from moemem.engine.options import ServeOptions
 from moemem.errors import InputError
 from moemem.redact import redact
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Request",
     "flag_names",
+    "lack_of_gpus",
     "pasted_launch",
     "request_from_launch",
     "request_from_words",
@@ -31,6 +34,7 @@ class Request(NamedTuple):
     environment: dict[str, str]
     engine_version: str | None = None
     warnings: tuple[str, ...] = ()
+    gpu_count: int | None = None
 
 
 def request_from_words(
@@ -65,13 +69,39 @@ def request_from_launch(launch: "Launch", folder: Path = Path()) -> Request:
     request = request_from_words(launch.words, launch.environment, read_mounted_config)
     if request.model and os.path.exists(on_host(request.model)):
         request = request._replace(model=os.path.normpath(on_host(request.model)))
+    request = request._replace(engine_version=launch.installed_version, gpu_count=launch.gpu_count)
     if container is None:
         return request
+    version = launch.installed_version or container.engine_version
     unread = tuple(f"Variables from {source} were not read." for source in container.unread)
-    return request._replace(engine_version=container.engine_version, warnings=unread)
+    return request._replace(engine_version=version, warnings=unread)
 
 
 def pasted_launch(words: Sequence[str]) -> "Launch":
-    from moemem.engine.command.reading import read_pasted
+    from moemem.engine.command.reading import VISIBLE_DEVICES, read_pasted
 
-    return read_pasted(words, os.environ)
+    # The GPUs that this shell sees say nothing of the machine that the command is meant for.
+    return read_pasted(words, {k: v for k, v in os.environ.items() if k != VISIBLE_DEVICES})
+
+
+def lack_of_gpus(request: Request) -> str | None:
+    """Why the command cannot start on as many GPUs as it is given."""
+    if request.gpu_count is None:
+        return None
+    options = parse_flags(request.flags, request.environment)
+    needed = _local_gpus(options, request.flags)
+    if needed <= request.gpu_count:
+        return None
+    return f"{options.layout} needs {needed} GPUs here, and it is given {request.gpu_count}."
+
+
+def _local_gpus(options: ServeOptions, flags: Sequence[str]) -> int:
+    """The fewest GPUs that one machine or container can do with."""
+    layout, given = options.layout, merge(split_arguments(flags))
+    if "ray" in (given.get("distributed-executor-backend"), given.get("data-parallel-backend")):
+        return 0
+    if options.nnodes and options.nnodes > 1:
+        return layout.gpus // options.nnodes
+    has_own_rank = "data-parallel-rank" in given or given.get("data-parallel-external-lb")
+    replicas = 1 if has_own_rank else options.data_parallel_size_local
+    return layout.tp * layout.pp * (layout.dp if replicas is None else replicas)

@@ -62,6 +62,9 @@ def plan(
         f"{name} is not sized, so plans leave generous room for it." for name in options.unsized
     ]
 
+    if base.layout.gpus > 1:
+        warnings.append(f"plan chooses the layout. To judge {base.layout}, use `moemem fit`.")
+
     limits = {card: min(filter(None, (card.count, gpus)), default=MOST_GPUS) for card in cards}
     plans = [
         _plan(start, base, source.name, concurrency)

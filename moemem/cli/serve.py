@@ -75,6 +75,8 @@ class ServeCommand(click.Command):
             request = launch.request_from_launch(
                 command._replace(words=[*models, *flags, *pasted_flags])
             )
+            if lack := launch.lack_of_gpus(request):
+                raise InputError(f"{lack} Change the layout, --gpus or CUDA_VISIBLE_DEVICES.")
         else:
             request = launch.request_from_words(flags, os.environ)
 

@@ -45,7 +45,7 @@ def find_gpu(text: str) -> Gpu:
     name, count = _split_count(text[:200].strip())
     if re.search(r"\b(amd|instinct|radeon|mi\d{2,3}[ax]?|gfx\w+)\b", name, re.I):
         raise UnsupportedError(f"{name} is a ROCm card, and only NVIDIA GPUs are modelled.")
-    match _candidates(name):
+    match gpus_called(name):
         case [gpu]:
             return replace(gpu, count=count)
         case []:
@@ -79,7 +79,7 @@ def _split_count(text: str) -> tuple[str, int | None]:
     return (match["name"], int(match["count"])) if match else (text, None)
 
 
-def _candidates(name: str) -> list[Gpu]:
+def gpus_called(name: str) -> list[Gpu]:
     model, size = _model_and_size(name)
     for gpu in known_gpus():
         spellings = [gpu.name, *bundled_toml("gpus")[gpu.name].get("aliases", ())]

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moemem.api.launch import request_from_launch
+from moemem.api.launch import Request, request_from_launch
 from moemem.engine.manifests.compose import compose_entries, parse_variables
 from moemem.engine.manifests.kubernetes import kubernetes_entries
 from moemem.engine.manifests.listing import listed_entries
@@ -96,7 +96,7 @@ def test_a_kubernetes_manifest():
         "NVIDIA-H200",
         2,
     )
-    assert request(server) == (
+    assert request(server) == Request(
         "org/m",
         ["--max-model-len", "8K", "-tp", "2", "--api-key", "$(KEY)"],
         {"VLLM_USE_DEEP_GEMM": "0"},
@@ -126,7 +126,7 @@ def test_a_compose_file():
     web, chat = entries(COMPOSE)
     assert web.read_launch() is None
     assert (chat.name, chat.gpu, chat.gpu_count) == ("chat", "L40S", 2)
-    assert request(chat) == (
+    assert request(chat) == Request(
         "org/m",
         ["-tp", "2", "--api-key", "${KEY}", "--hf-overrides", '{"a": "$b\\n"}'],
         {"VLLM_USE_DEEP_GEMM": "0"},

@@ -24,6 +24,7 @@ class Container(NamedTuple):
     mounts: Mapping[str, str] = {}  # a path in the container: the path on the host
     files: Mapping[str, str] = {}  # a path in the container: its text, where a manifest holds it
     unread: Sequence[str] = ()  # other sources of variables
+    gpu_count: int | None = None
 
     @property
     def has_vllm(self) -> bool:
@@ -69,7 +70,8 @@ def mounts_of(volumes: Sequence[str]) -> dict[str, str]:
 def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
     """`words` follow `docker run`, and `host` holds the variables that `-e NAME` passes on."""
     rest = iter(words)
-    options: dict[str, list[str]] = {"-e": [], "-v": [], "--entrypoint": [], "--env-file": []}
+    followed = ("-e", "-v", "--entrypoint", "--env-file", "--gpus")
+    options: dict[str, list[str]] = {name: [] for name in followed}
     for word in rest:
         if not word.startswith("-"):
             break
@@ -86,4 +88,18 @@ def docker_run(words: Sequence[str], host: Mapping[str, str]) -> Container:
     environment = {name: value if equals else host.get(name, "") for name, equals, value in pairs}
     entrypoint = [program for program in options["--entrypoint"][-1:] if program]
     mounts, unread = mounts_of(options["-v"]), options["--env-file"]
-    return Container(word, entrypoint, list(rest), environment, mounts, unread=unread)
+    gpus = _gpu_count(",".join(options["--gpus"]))
+    return Container(word, entrypoint, list(rest), environment, mounts, {}, unread, gpus)
+
+
+def device_count(devices: str) -> int | None:
+    """Of a list such as `0,1`. None for `all`, or for a list that a variable holds."""
+    names = devices.split(",")
+    return len(names) if all(re.fullmatch(r"\d+|GPU-[\w-]+", name) for name in names) else None
+
+
+def _gpu_count(request: str) -> int | None:
+    request = request.strip("\"'").removeprefix("count=")
+    if request.startswith("device="):
+        return device_count(request.removeprefix("device="))
+    return int(request[:9]) if request.isdecimal() else None

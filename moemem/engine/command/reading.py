@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from moemem.engine.command.docker import Container, docker_run
+from moemem.engine.command.docker import Container, device_count, docker_run
 from moemem.engine.command.scope import Scope, assignments
 from moemem.engine.command.shell import ASSIGNMENT, array, as_written, commands, require_set
 from moemem.engine.command.writing import SECRET_FLAGS
 from moemem.engine.flags.reading import relevant_variables
 from moemem.engine.flags.words import split_positionals
-from moemem.errors import InputError
+from moemem.errors import InputError, UnsupportedError
 
 MAX_NESTING = 4
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+_PIN = re.compile(r"(?:--\w+=)?vllm(?:\[[\w,]+\])?==(\d[\w.+]*)")
 _DOCKER = re.compile(r"(.*/)?(docker|podman|nerdctl|container) run")
 _ENTRY = re.compile(
     r"(.*/)?vllm serve|vllm\.entrypoints\.cli\.main serve|-m vllm\.entrypoints\.[\w.]*api_server"
@@ -27,6 +29,8 @@ class Launch(NamedTuple):
     words: list[str]  # what follows `vllm serve`
     environment: Mapping[str, str]
     container: Container | None = None
+    installed_version: str | None = None  # where the command asks for `vllm==X`
+    gpu_count: int | None = None  # where the command limits the GPUs that vLLM sees
 
     def amended(self, model: str | None, before: Sequence[str], after: Sequence[str]) -> "Launch":
         """With flags that the command's own win over, and flags that win over them."""
@@ -72,14 +76,17 @@ def _only(launches: list[Launch]) -> Launch | None:
         raise InputError(f"There are {len(launches)} different vLLM commands here. Give one.")
     if not launches:
         return None
-    words, environment, container = launches[0]
+    words, environment, container, version, _ = launches[0]
+    if container and "rocm" in container.image.lower():
+        raise UnsupportedError("This is a ROCm image, and only NVIDIA GPUs are modelled.")
     # A credential need not be at hand, since its value changes nothing.
     checked = [
         as_written(word) if _is_secret(before, word) else require_set(word)
         for before, word in pairwise(["", *words])
     ]
     variables = {name: require_set(text) for name, text in relevant_variables(environment).items()}
-    return Launch(checked, variables, container)
+    counts = device_count(environment.get(VISIBLE_DEVICES, "")), container and container.gpu_count
+    return Launch(checked, variables, container, version, min(filter(None, counts), default=None))
 
 
 def _is_secret(before: str, word: str) -> bool:
@@ -89,6 +96,7 @@ def _is_secret(before: str, word: str) -> bool:
 def _script_launches(script: str, inherited: Mapping[str, str], depth: int) -> Iterator[Launch]:
     scope = Scope(inherited)
     pending: list[Launch] = []
+    installed = None
     for words in commands(script, scope.variables):
         if words[0].startswith("-") and pending:
             # The line before lacks its backslash. What a person pastes is read as they meant it.
@@ -99,9 +107,17 @@ def _script_launches(script: str, inherited: Mapping[str, str], depth: int) -> I
             continue
         yield from pending
         scope.follow(words)
-        is_text = words[0] in ("echo", "printf")
-        pending = [] if is_text else list(_command_launches(words, scope.exported, depth))
+        pending = []
+        if words[0] not in ("echo", "printf"):
+            installed = _pinned_version(words) or installed
+            for launch in _command_launches(words, scope.exported, depth):
+                version = launch.installed_version or installed
+                pending.append(launch._replace(installed_version=version))
     yield from pending
+
+
+def _pinned_version(words: Sequence[str]) -> str | None:
+    return next((match[1] for match in map(_PIN.fullmatch, words) if match), None)
 
 
 def _command_launches(
@@ -121,7 +137,8 @@ def _command_launches(
             yield from _container_launches(container, depth + 1)
             return
         if _ENTRY.fullmatch(f"{word} {following}"):
-            yield Launch(list(words[index + 2 :]), environment(index))
+            version = _pinned_version(words[:index])
+            yield Launch(list(words[index + 2 :]), environment(index), None, version)
             return
         if in_shell and re.fullmatch(r"-[a-z]{0,4}c[a-z]{0,4}", word):
             arguments = {str(n): text for n, text in enumerate(words[index + 2 : index + 12])}

@@ -43,6 +43,7 @@ class _Service(Shape):
         [], validation_alias=AliasPath("deploy", "resources", "reservations", "devices")
     )
     gpu: Text | None = Field(None, validation_alias=AliasPath("x-moemem", "gpu"))
+    model: Text | None = Field(None, validation_alias=AliasPath("x-moemem", "model"))
 
 
 class _File(Shape):
@@ -55,7 +56,15 @@ def compose_entries(
     variables = {**(read_variables(".env") or {}), **host}
     for name, service in validated(_File, document, "").services.items():
         launch = partial(_launch, service, variables, read_variables)
-        yield Entry(name, launch, gpu=service.gpu, gpu_count=_gpu_count(service))
+        devices = service.devices + ([] if isinstance(service.gpus, str) else service.gpus)
+        yield Entry(
+            name,
+            launch,
+            gpu=service.gpu,
+            gpu_count=_gpu_count(devices),
+            model=service.model,
+            device_ids=tuple(number for device in devices for number in device.device_ids),
+        )
 
 
 def parse_variables(text: str) -> dict[str, str]:
@@ -70,8 +79,7 @@ def parse_variables(text: str) -> dict[str, str]:
     return variables
 
 
-def _gpu_count(service: _Service) -> int | None:
-    devices = service.devices + ([] if isinstance(service.gpus, str) else service.gpus)
+def _gpu_count(devices: list[_Device]) -> int | None:
     counts = [str(len(device.device_ids) or device.count) for device in devices]
     return sum(int(n[:9]) for n in counts) if counts and all(map(str.isdecimal, counts)) else None
 

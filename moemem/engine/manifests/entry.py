@@ -17,7 +17,10 @@ class Entry(NamedTuple):
     gpu_count: int | None = None  # where one container must hold all its ranks
     gpu_memory: str | None = None
     engine_version: str | None = None
+    default_version: str | None = None  # gives way to the one that the command names
     concurrency: int = 1
+    model: str | None = None  # replaces the command's, which may be on a volume
+    device_ids: tuple[str, ...] = ()
 
 
 def _as_text(value: Any) -> Any:

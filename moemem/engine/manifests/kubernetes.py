@@ -13,9 +13,10 @@ from moemem.engine.command.docker import Container
 from moemem.engine.command.reading import Launch, read_container
 from moemem.engine.command.shell import check_size
 from moemem.engine.manifests.entry import Entry, Shape, Text, validated
-from moemem.errors import UnsupportedError
+from moemem.errors import InputError, UnsupportedError
 
 ConfigMaps = dict[str, dict[str, str]]
+MAX_CARDS = 32
 # Node labels that name the card: the GPU operator's, GKE's, Karpenter's and CoreWeave's.
 _GPU_LABELS = (
     "nvidia.com/gpu.product",
@@ -111,15 +112,19 @@ def kubernetes_entries(documents: Sequence[Any]) -> Iterator[Entry]:
         containers = [(pod, container) for pod in pods for container in pod.containers]
         group = next(_holding("size", resource.spec), None)
         injected = _group_variables(group) if resource.kind == "LeaderWorkerSet" else {}
+        gpu, model = (resource.metadata.annotations.get(f"moemem/{k}") for k in ("gpu", "model"))
         for pod, container in containers:
-            named = resource.metadata.annotations.get("moemem/gpu")
+            name = f"{title}/{container.name}" if len(containers) > 1 else title
             count = _requests(container).get("nvidia.com/gpu", "")
-            yield Entry(
-                name=f"{title}/{container.name}" if len(containers) > 1 else title,
-                read_launch=partial(_launch, pod, container, config_maps, injected),
-                gpu=str(named) if named else _gpu_label(pod),
-                gpu_count=int(count[:9]) if count.isdecimal() and not injected else None,
-            )
+            cards = [str(gpu)] if gpu else _allowed_cards(pod)
+            for card in cards:
+                yield Entry(
+                    name=f"{name} on {card or 'any node'}" if len(cards) > 1 else name,
+                    read_launch=partial(_launch, pod, container, config_maps, injected),
+                    gpu=card,
+                    gpu_count=int(count[:9]) if count.isdecimal() and not injected else None,
+                    model=str(model) if model else None,
+                )
 
 
 def _holding(key: str, node: Any) -> Iterator[dict[Any, Any]]:
@@ -140,14 +145,31 @@ def _requests(container: _Container) -> dict[str, str]:
     return container.resources.requests | container.resources.limits
 
 
-def _gpu_label(pod: _Pod) -> str | None:
-    labels = dict(pod.node_selector)
-    for rule in _holding("requiredDuringSchedulingIgnoredDuringExecution", pod.affinity):
-        for term in _holding("key", rule["requiredDuringSchedulingIgnoredDuringExecution"]):
-            match term:
-                case {"key": str(label), "operator": "In", "values": [only]}:
-                    labels[label] = str(only)
-    return next((labels[label] for label in _GPU_LABELS if label in labels), None)
+def _allowed_cards(pod: _Pod) -> Sequence[str | None]:
+    """Every card that the scheduler may choose. None stands for a choice that is left open."""
+    if selected := [
+        pod.node_selector[label] for label in _GPU_LABELS if label in pod.node_selector
+    ]:
+        return selected[:1]
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    terms = [
+        term
+        for node in _holding("nodeAffinity", pod.affinity)
+        for rule in _holding(required, node["nodeAffinity"])
+        for term in _holding("matchExpressions", rule[required])
+    ]
+    cards = list(dict.fromkeys(card for term in terms for card in _cards_of(term)))
+    if len(cards) > MAX_CARDS:
+        raise InputError(f"a pod's affinity names more than {MAX_CARDS} kinds of GPU.")
+    return cards or [None]
+
+
+def _cards_of(term: dict[Any, Any]) -> Sequence[str | None]:
+    for expression in _holding("key", term):
+        match expression:
+            case {"key": label, "operator": "In", "values": [*values]} if label in _GPU_LABELS:
+                return [str(value) for value in values]
+    return [None]
 
 
 def _launch(

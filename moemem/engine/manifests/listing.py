@@ -67,7 +67,8 @@ def listed_entries(document: dict[Any, Any]) -> Iterator[Entry]:
             read_launch=partial(_launch, defaults, own, merged),
             gpu=merged.gpu,
             gpu_memory=merged.gpu_memory,
-            engine_version=merged.engine_version,
+            engine_version=own.engine_version if own.command else merged.engine_version,
+            default_version=defaults.engine_version,
             concurrency=merged.concurrency,
         )
 
