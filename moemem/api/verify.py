@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from moemem.api.deployment import make_deployment
+from moemem.api.deployment import load_source, make_deployment
 from moemem.api.estimate import ASSUMED_GPU
 from moemem.api.forward import measure_forward
 from moemem.api.verify_engine import verify_engine
@@ -21,7 +21,7 @@ from moemem.measure.device import (
     require_extra,
 )
 from moemem.model.blocks.feed_forward import Experts
-from moemem.sources.load import Source, load_model
+from moemem.sources.load import Source
 
 if TYPE_CHECKING:
     from moemem.measure.experts import Progress
@@ -73,7 +73,7 @@ def verify(
     deployments: dict[Backend, Deployment] = {"transformers": asked}
     if backend == "vllm" or (gpu and is_installed("vllm")):
         release = find_release(engine_version or installed_version("vllm"))
-        deployments["vllm"] = replace(asked, release=release)
+        deployments["vllm"] = asked.with_release(release)
     served = deployments.get("vllm", asked)
 
     def with_layers(source: Source) -> ModelCheck:
@@ -100,7 +100,7 @@ def verify(
     warnings = dict.fromkeys(
         chain(
             served.release.warnings,
-            asked.options.warnings,
+            served.options.warnings,
             *(source.warnings for source in sources),
             *(result.forward.warnings for result in results if result.forward),
         )
@@ -111,8 +111,7 @@ def verify(
 
 
 def _load_moe(name: str, deployment: Deployment) -> Source:
-    options = deployment.options
-    source = load_model(name, revision=options.revision, overrides=options.hf_overrides)
+    source = load_source(name, deployment)
     if not any(source.model.blocks(Experts)):
         raise InputError(f"{source.name} has no MoE layers. --gpu --engine checks any model.")
     return source

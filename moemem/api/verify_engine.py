@@ -6,7 +6,7 @@ from pathlib import Path
 
 from moemem.api.audit import audit
 from moemem.api.audit_results import AuditResult
-from moemem.api.deployment import make_deployment, with_config_file
+from moemem.api.deployment import load_source, make_deployment, with_config_file
 from moemem.api.fit import fit_source
 from moemem.api.verify_results import ModelCheck, VerifyResult
 from moemem.engine.deployment import Deployment
@@ -14,7 +14,7 @@ from moemem.errors import InputError, UnsupportedError
 from moemem.measure.device import installed_version, visible_gpus
 from moemem.measure.engine_start import start_engine
 from moemem.redact import redact
-from moemem.sources.load import Source, load_model
+from moemem.sources.load import Source
 
 
 def verify_engine(
@@ -32,11 +32,7 @@ def verify_engine(
         gpu=None, engine_version=engine_version or installed, flags=flags, environment=environment
     )
     _check_layout(deployment)
-    options = deployment.options
-    sources = [
-        load_model(name, revision=options.revision, overrides=options.hf_overrides)
-        for name in models
-    ]
+    sources = [load_source(name, deployment) for name in models]
     for source in sources:
         fit_source(source, deployment)  # what it cannot size should fail before minutes are spent
 
@@ -91,8 +87,9 @@ def _start(
     if result.outcome == "unfinished" or (failure and failure.cause in ("other", "free_memory")):
         cause = f"{failure.explanation} {failure.message}" if failure else redact(last_line)[:400]
         advice = " An encoder needs files beside the config: add --language-model-only."
+        has_encoder = source.model.vision and not deployment.options.language_model_only
         raise UnsupportedError(
             f"vLLM did not start {source.name}, which proves nothing about its budget. {cause}"
-            + advice * bool(source.model.vision and not deployment.options.language_model_only)
+            + (advice if has_encoder else "")
         )
     return result

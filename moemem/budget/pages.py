@@ -61,7 +61,7 @@ class Pages:
         size = self.block_size
         whole = self._whole(size)
         match block:
-            case Attention(borrows_cache=False):
+            case Attention():
                 yield Page(size * self._token_bytes(block), self._local(block) or whole)
                 if block.index_dim:
                     dtype = self.deployment.options.indexer_kv_dtype or self.settings.dtype

@@ -29,7 +29,7 @@ def start_if_fits(workload: Workload, deployment: Deployment) -> Start | None:
 
 
 def offers_fp8_kv(workload: Workload, deployment: Deployment) -> bool:
-    return deployment.gpu.capability >= 89 and not chosen_kv_dtype(workload.model, deployment)
+    return deployment.gpu.has_fp8 and not chosen_kv_dtype(workload.model, deployment)
 
 
 def gpu_counts(most: int = MOST_GPUS) -> list[int]:

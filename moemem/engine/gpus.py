@@ -29,6 +29,10 @@ class Gpu:
         """9 for Hopper, 10 for data-centre Blackwell."""
         return self.capability // 10
 
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= 89
+
 
 @cache
 def known_gpus() -> tuple[Gpu, ...]:

@@ -21,7 +21,7 @@ from moemem.weights.loading import loading_copy_bytes, rotary_tables, unabsorbed
 from moemem.weights.sharding import stage_layers
 from moemem.weights.tensors import Tensor, allocated_bytes, tensor, total_bytes
 
-_FIRST_WITH_FP8 = 89
+_LEAVE_OUT_VISION = " --language-model-only leaves its encoder out."
 _KEEP_THEIR_LAYOUT = ("triton", "cutlass", "deep_gemm", "flashinfer_cutedsl")
 
 
@@ -131,8 +131,7 @@ def _check_recognized(parts: Sequence[Part], model: Model, deployment: Deploymen
         raise UnsupportedError(
             f"{stray} is part of no block that moemem knows, so it cannot say how vLLM splits or "
             "quantizes it. Such a model is weighed only without TP, PP and quantization."
-            + " --language-model-only leaves its encoder out."
-            * _wants_vision(model, deployment)
+            + (_LEAVE_OUT_VISION if _wants_vision(model, deployment) else "")
         )
 
 
@@ -170,7 +169,7 @@ class _Builder:
 
     def part(self, kind: Kind, indices: tuple[int, ...] = (0,)) -> Part:
         created = loaded = self._tensors(kind, marlin=False)
-        if self.deployment.gpu.capability < _FIRST_WITH_FP8:
+        if not self.deployment.gpu.has_fp8:
             loaded = self._tensors(kind, marlin=True)
         loaded += unabsorbed_copies(kind, self.deployment.layout.tp, self.dtypes[MODEL_DTYPE])
         online = any(scheme and scheme.method == ONLINE for _, scheme in kind.modules)

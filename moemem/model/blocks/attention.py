@@ -28,7 +28,6 @@ class Attention(Block):
     window: int | None = None
     chunk: int | None = None
     index_dim: int | None = None  # block-sparse attention caches one more key of this width
-    borrows_cache: bool = False  # reads an earlier layer's keys and values
 
     def modules(self, hidden: int) -> Iterator[Module]:
         heads = Axis("attention heads", self.heads)
@@ -40,11 +39,8 @@ class Attention(Block):
             outputs += (kv_heads.of(self.index_dim), self.index_dim)
             yield from norm("index_q_norm", self.index_dim)
             yield from norm("index_k_norm", self.index_dim)
-        if self.borrows_cache:
-            yield Linear("q_proj", _ROLE, hidden, (queries,), bias=self.qkv_bias)
-        else:
-            sources = ("q_proj", "k_proj", "v_proj")
-            yield Linear(self.qkv_name, _ROLE, hidden, outputs, sources, self.qkv_bias)
+        sources = ("q_proj", "k_proj", "v_proj")
+        yield Linear(self.qkv_name, _ROLE, hidden, outputs, sources, self.qkv_bias)
         values = heads.of(self.value_dim)
         yield Linear(self.output_name, _ROLE, values, (hidden,), bias=self.output_bias)
 

@@ -84,6 +84,6 @@ def _siglip(model: Config, hidden: int) -> Vision:
         merge,
         layer,
         ends,
-        tokens,
+        tokens_per_image=tokens,
         modalities=("image",),
     )

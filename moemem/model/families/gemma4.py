@@ -91,5 +91,15 @@ def _vision(config: Config, hidden: int) -> Vision:
     merge, tokens = config.size("pooling_kernel_size") ** 2, config.count("default_output_length")
     prefix, depth = "vision_tower.encoder.layers", config.layer_count()
     return Vision(
-        prefix, depth, width, heads, mlp_width, patch, merge, layer, ends, tokens or None, 2240
+        prefix,
+        depth,
+        width,
+        heads,
+        mlp_width,
+        patch,
+        merge,
+        layer,
+        ends,
+        tokens_per_image=tokens or None,
+        tokens_per_video=2240,
     )

@@ -121,6 +121,15 @@ def _moon_vit(config: Config) -> Vision:
     )
     prefix, depth = "vision_tower.encoder.blocks", config.layer_count("vt_num_hidden_layers")
     vision = Vision(
-        prefix, depth, width, heads, mlp_width, patch, rows * columns, layer, ends, 4225
+        prefix,
+        depth,
+        width,
+        heads,
+        mlp_width,
+        patch,
+        rows * columns,
+        layer,
+        ends,
+        tokens_per_image=4225,
     )
     return replace(vision, whole_if_heads_do_not_split=True)

@@ -96,6 +96,6 @@ def _vision(config: Config, hidden: int) -> Vision:
         merge,
         layer,
         ends,
-        2448,
+        tokens_per_image=2448,
         modalities=("image",),
     )

@@ -82,5 +82,15 @@ def _vision(model: Config) -> Vision:
     )
     prefix, depth = "vision_tower.vision_model.encoder.layers", config.layer_count()
     return Vision(
-        prefix, depth, width, heads, mlp_width, patch, merge, layer, ends, 16_384, 194_688
+        prefix,
+        depth,
+        width,
+        heads,
+        mlp_width,
+        patch,
+        merge,
+        layer,
+        ends,
+        tokens_per_image=16_384,
+        tokens_per_video=194_688,
     )

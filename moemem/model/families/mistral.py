@@ -86,6 +86,6 @@ def _pixtral(config: Config, hidden: int, side: int) -> Vision:
         merge,
         layer,
         ends,
-        tokens,
+        tokens_per_image=tokens,
         modalities=("image",),
     )

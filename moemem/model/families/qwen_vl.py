@@ -59,6 +59,6 @@ def _vision(config: Config) -> Vision:
         merge,
         layer,
         tuple(ends),
-        16_384,
-        12_288,
+        tokens_per_image=16_384,
+        tokens_per_video=12_288,
     )
