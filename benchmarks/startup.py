@@ -9,17 +9,19 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from moemem.sources.load import load_model
-
-ROUNDS = 21
+ROUNDS = 41
 MOEMEM = str(Path(sys.executable).with_name("moemem"))
 LARGE = "nvidia/MiniMax-M3-NVFP4"
 
 
 def write_config(folder: Path, model: str, times: int = 1) -> str:
     """A bundled model's config as it is published, with an entry for each expert's matrices."""
+    from moemem.sources.load import load_model
+
     config = load_model(model).config
     layers = config.get("quantization_config", {}).get("quantized_layers", {})
     for name in [name for name in layers if ".experts.0." in name]:
@@ -61,8 +63,10 @@ def main() -> None:
         | {model: [MOEMEM, "estimate", model] for model in bundled}
     )
     with tempfile.TemporaryDirectory() as folder:
-        files = [write_config(Path(folder), model) for model in ("Qwen/Qwen3-30B-A3B", LARGE)]
-        files.append(write_config(Path(folder), LARGE, times=10))
+        # A child's peak memory starts at its parent's, so this process must stay small.
+        with ProcessPoolExecutor(1) as writer:
+            models, times = ("Qwen/Qwen3-30B-A3B", LARGE, LARGE), (1, 1, 10)
+            files = list(writer.map(partial(write_config, Path(folder)), models, times))
         compare(
             {f"a config of {os.path.getsize(f):,} bytes": [MOEMEM, "estimate", f] for f in files}
         )
