@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from moemem.api.deployment import input_warnings
-from moemem.budget.drafts import Draft, assumed_draft, needs_draft, read_draft
+from moemem.budget.drafts import Draft, assumed_draft, may_be_any_size, needs_draft, read_draft
 from moemem.budget.start import Start
 from moemem.budget.worker import Workload
 from moemem.engine.command.writing import serve_command
@@ -53,7 +53,7 @@ def _draft(source: Source, deployment: Deployment) -> tuple[Draft | None, list[s
             config = Config(read_config(location), location.name)
             return read_draft(config, model, speculation.method), []
         except MoememError as error:
-            if speculation.method == "draft_model":  # it may be of any size
+            if may_be_any_size(speculation):
                 raise
             reason = f"The draft's config could not be read. {error}"
     draft = assumed_draft(model, speculation.method)

@@ -55,6 +55,13 @@ def needs_draft(speculation: Speculation, model: Model) -> bool:
     return (speculation.method or speculation.model) not in _LOOKUPS
 
 
+def may_be_any_size(speculation: Speculation) -> bool:
+    """Without a method, vLLM takes a draft for a whole model unless it is marked as a small one."""
+    if speculation.method:
+        return speculation.method == "draft_model"
+    return not any(kind in (speculation.model or "").lower() for kind in _USUAL_SHAPES)
+
+
 def assumed_draft(model: Model, method: str | None) -> Draft:
     """Dense Llama layers as wide as the model, with a head over the whole vocabulary."""
     depth, taps = _usual_shape(method)
