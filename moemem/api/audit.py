@@ -3,9 +3,15 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
-from moemem.api.audit_results import AuditResult, Comparison, LoggedFailure, Measured
+from moemem.api.audit_results import (
+    AuditResult,
+    Comparison,
+    LoggedFailure,
+    Measured,
+    Outcome,
+    is_inconclusive,
+)
 from moemem.api.fit_results import FitResult, Range
 from moemem.api.replay import MissingFromLog, replay
 from moemem.errors import InputError
@@ -97,13 +103,14 @@ def audit(
     }
     deciding = {"weights": terms.get("weights"), "KV cache": terms.get(kv_name)}
     differences = [what for what, term in deciding.items() if term and term.within_range is False]
-    if prediction and not _foresees_outcome(prediction, start):
+    outcome, failure = _outcome(start), start.failure and _explained(*start.failure)
+    if prediction and not _foresees_outcome(prediction, outcome, failure):
         differences.append("outcome")
     tokens = start.facts.get("kv_tokens")
     named = model or logged_model(start)
     return AuditResult(
-        outcome=_outcome(start),
-        failure=start.failure and _explained(*start.failure),
+        outcome=outcome,
+        failure=failure,
         model=named and redact(named),
         engine_version=engine_version or start.version,
         flags=tuple(map(redact, logged_flags(start))),
@@ -135,7 +142,7 @@ def _compare(name: str, logged: int, predicted: Range | None) -> Comparison:
     )
 
 
-def _outcome(start: LoggedStart) -> Literal["started", "failed", "unfinished"]:
+def _outcome(start: LoggedStart) -> Outcome:
     if start.started:
         return "started"
     return "failed" if start.failure else "unfinished"
@@ -145,9 +152,9 @@ def _explained(cause: str, message: str) -> LoggedFailure:
     return LoggedFailure(cause=cause, explanation=_EXPLANATIONS[cause], message=message)
 
 
-def _foresees_outcome(prediction: FitResult, start: LoggedStart) -> bool:
-    if start.started:
+def _foresees_outcome(
+    prediction: FitResult, outcome: Outcome, failure: LoggedFailure | None
+) -> bool:
+    if outcome == "started":
         return prediction.verdict in ("fits", "tight")
-    # Another process, or a fault of another kind, says nothing against the prediction.
-    is_ours = start.failure is not None and start.failure.cause not in ("other", "free_memory")
-    return not (is_ours and prediction.verdict == "fits")
+    return prediction.verdict != "fits" or is_inconclusive(outcome, failure)

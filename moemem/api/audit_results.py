@@ -5,6 +5,8 @@ from typing import Literal
 from moemem.api.fit_results import FitResult, Range
 from moemem.api.results import Record, Result
 
+Outcome = Literal["started", "failed", "unfinished"]
+
 
 class Measured(Record):
     """As the log gives them, to a hundredth of a GiB. None where it does not."""
@@ -29,8 +31,13 @@ class LoggedFailure(Record):
     message: str  # vLLM's own
 
 
+def is_inconclusive(outcome: Outcome, failure: LoggedFailure | None) -> bool:
+    """A log that stops early, another process, or a fault of another kind tests no verdict."""
+    return failure.cause in ("other", "free_memory") if failure else outcome == "unfinished"
+
+
 class AuditResult(Result):
-    outcome: Literal["started", "failed", "unfinished"]
+    outcome: Outcome
     failure: LoggedFailure | None
     model: str | None
     engine_version: str | None

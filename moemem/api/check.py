@@ -18,7 +18,6 @@ from moemem.engine.manifests.kubernetes import kubernetes_entries
 from moemem.engine.manifests.listing import listed_entries
 from moemem.engine.versions import find_release
 from moemem.errors import InputError, MoememError
-from moemem.redact import redact
 from moemem.sources.files import read_text
 from moemem.sources.yaml_files import MAX_YAML_BYTES, read_yaml
 
@@ -108,7 +107,7 @@ def _check_entry(
 
 
 def _not_checked(error: MoememError) -> Outcome:
-    return Outcome(verdict="error", reason=redact(str(error)))
+    return Outcome(verdict="error", reason=str(error))
 
 
 def _outcome(entry: Entry, request: Request, default_gpu: str | None, version: str) -> Outcome:

@@ -112,7 +112,7 @@ def verify(
 
 def _load_moe(name: str, deployment: Deployment) -> Source:
     source = load_source(name, deployment)
-    if not any(source.model.blocks(Experts)):
+    if not source.model.has(Experts):
         raise InputError(f"{source.name} has no MoE layers. --gpu --engine checks any model.")
     return source
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from moemem.api.audit import audit
-from moemem.api.audit_results import AuditResult
-from moemem.api.deployment import load_source, make_deployment, with_config_file
+from moemem.api.audit_results import AuditResult, is_inconclusive
+from moemem.api.deployment import load_source, make_deployment
 from moemem.api.fit import fit_source
 from moemem.api.verify_results import ModelCheck, VerifyResult
 from moemem.engine.deployment import Deployment
@@ -27,7 +27,6 @@ def verify_engine(
     if not models:
         raise InputError("--engine needs a MODEL to start.")
     installed = installed_version("vllm")
-    flags = with_config_file(flags)
     deployment = make_deployment(
         gpu=None, engine_version=engine_version or installed, flags=flags, environment=environment
     )
@@ -37,7 +36,7 @@ def verify_engine(
         fit_source(source, deployment)  # what it cannot size should fail before minutes are spent
 
     starts = [
-        _start(name, source, deployment, flags, environment)
+        _start(name, source, deployment, environment)
         for name, source in zip(models, sources, strict=True)
     ]
     checks = (
@@ -64,15 +63,11 @@ def _check_layout(deployment: Deployment) -> None:
 
 
 def _start(
-    name: str,
-    source: Source,
-    deployment: Deployment,
-    flags: Sequence[str],
-    environment: Mapping[str, str],
+    name: str, source: Source, deployment: Deployment, environment: Mapping[str, str]
 ) -> AuditResult:
     with tempfile.TemporaryDirectory(prefix="moemem-") as folder:
         log = Path(folder, "start.log")
-        start_engine(source.config, flags, environment, log)
+        start_engine(source.config, deployment.flags, environment, log)
         last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
         result = audit(
             log,
@@ -80,11 +75,11 @@ def _start(
             gpu=deployment.gpu.name,
             gpu_memory=f"{deployment.gpu.memory_bytes}B",
             engine_version=str(deployment.release),
-            flags=flags,
+            flags=deployment.flags,
             environment=environment,
         )
     failure = result.failure
-    if result.outcome == "unfinished" or (failure and failure.cause in ("other", "free_memory")):
+    if is_inconclusive(result.outcome, failure):
         cause = f"{failure.explanation} {failure.message}" if failure else redact(last_line)[:400]
         advice = " An encoder needs files beside the config: add --language-model-only."
         has_encoder = source.model.vision and not deployment.options.language_model_only

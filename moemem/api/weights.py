@@ -14,7 +14,7 @@ from moemem.weights.tensors import Tensor, total_bytes
 def weights_record(weights: RankWeights) -> Weights:
     waste = {
         "expert_padding": weights.expert_bytes(lambda shard: shard.padding_bytes),
-        "doubled_w13": weights.expert_bytes(lambda shard: shard.doubled_bytes),
+        "doubled_w13": weights.doubled_bytes,
     }
     components = Counter({str(role): size for role, size in weights.bytes_by_role.items()})
     components.update(waste)
@@ -39,7 +39,7 @@ def layer_records(weights: RankWeights) -> tuple[MoeLayer, ...]:
 
 
 def fault_warnings(weights: RankWeights, deployment: Deployment) -> tuple[str, ...]:
-    cost = weights.expert_bytes(lambda shard: shard.doubled_bytes)
+    cost = weights.doubled_bytes
     return (doubled_w13(deployment.release, cost),) if cost else ()
 
 

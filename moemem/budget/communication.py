@@ -16,7 +16,7 @@ _HOST_SHARE = {121: Amount(10 * GIB, 4 * GIB, 19 * GIB)}
 def context(worker: Worker) -> Amount:
     """Taken before vLLM reads its baseline: the CUDA context, and a communicator for each group."""
     layout = worker.deployment.layout
-    expert_group = layout.tp * layout.dp if any(worker.model.blocks(Experts)) else 1
+    expert_group = layout.tp * layout.dp if worker.model.has(Experts) else 1
     groups = sum(size > 1 for size in (layout.gpus, layout.tp, layout.pp, layout.dp, expert_group))
     host = _HOST_SHARE.get(worker.deployment.gpu.capability, NOTHING)
     communicators = _over_this_link(worker, worker.fitted["communicator_bytes"].times(groups))

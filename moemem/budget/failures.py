@@ -177,7 +177,7 @@ def _bounds(ledger: Ledger) -> str:
 
 
 def _waste(ledger: Ledger) -> str:
-    doubled = ledger.worker.weights.expert_bytes(lambda shard: shard.doubled_bytes)
+    doubled = ledger.worker.weights.doubled_bytes
     return f" {human_bytes(doubled)} of the weights is a doubled w13." if doubled else ""
 
 

@@ -40,7 +40,7 @@ def gpu_counts(most: int = MOST_GPUS) -> list[int]:
 
 def smallest(workload: Workload, deployment: Deployment, counts: Iterable[int]) -> Start | None:
     """The first layout that fits, at the first of `counts` that has one."""
-    floor, has_experts = _floor(workload, deployment), any(workload.model.blocks(Experts))
+    floor, has_experts = _floor(workload, deployment), workload.model.has(Experts)
     starts = (
         start_if_fits(workload, deployment.with_layout(layout))
         for count in counts
@@ -102,7 +102,7 @@ def _floor(workload: Workload, deployment: Deployment) -> _Floor:
         experts,
         other_weights=weights.parameter_bytes - experts,
         request=0 if may_shrink else start.needed_bytes(ledger, start.length) * 9 // 10,
-        splits_cache=bool(workload.draft) or not any(workload.model.blocks(LatentAttention)),
+        splits_cache=bool(workload.draft) or not workload.model.has(LatentAttention),
         concurrency=workload.concurrency,
         fixed=ledger.amount("context", "runtime").high,
     )

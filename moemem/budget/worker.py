@@ -17,7 +17,7 @@ from moemem.model.blocks.vision import Vision
 from moemem.model.description import BlockT, Model
 from moemem.model.tensors import Role
 from moemem.weights.experts import ExpertShard
-from moemem.weights.rank import RankWeights, rank_weights
+from moemem.weights.rank import LEAVE_OUT_VISION, RankWeights, rank_weights
 from moemem.weights.tensors import ITEM_BYTES
 
 _WEIGHTLESS = dict.fromkeys(
@@ -125,7 +125,7 @@ def make_worker(
         workload.known_weights[key] = rank_weights(workload.model, deployment, rank)
     weights = workload.known_weights[key]
     if weights.bytes_by_role[Role.UNRECOGNIZED]:
-        advice = " --language-model-only leaves its encoder out." if weights.has_vision else ""
+        advice = LEAVE_OUT_VISION if weights.has_vision else ""
         raise UnsupportedError(
             "This model has tensors that are part of no block that moemem knows, so its cache and "
             f"activations cannot be sized. `moemem estimate` gives its weights.{advice}"

@@ -7,7 +7,6 @@ import click
 
 from moemem import __version__
 from moemem.errors import MoememError
-from moemem.redact import redact
 from moemem.report.text import printable
 
 COMMANDS = ("estimate", "fit", "plan", "check", "audit", "verify", "models", "gpus", "spec")
@@ -29,7 +28,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except MoememError as error:
-            click.echo(f"Error: {printable(redact(str(error)))}", err=True)
+            click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(2)
 
 

@@ -92,7 +92,7 @@ def chosen_kv_dtype(model: Model, deployment: Deployment) -> str | None:
     rules = deployment.release.rules("budget")
     if deployment.options.kv_cache_dtype:
         return deployment.options.kv_cache_dtype
-    if any(model.blocks(CompressedAttention)):
+    if model.has(CompressedAttention):
         return "fp8_ds_mla"
     if deployment.gpu.generation == 10 and model.architecture in rules["fp8_kv_on_sm100"]:
         return "fp8"
@@ -101,7 +101,7 @@ def chosen_kv_dtype(model: Model, deployment: Deployment) -> str | None:
 
 
 def _all_to_all(model: Model, deployment: Deployment) -> str | None:
-    if deployment.layout.dp == 1 or not any(model.blocks(Experts)):
+    if deployment.layout.dp == 1 or not model.has(Experts):
         return None
     if not deployment.layout.expert_parallel:
         return ALL_GATHER
@@ -159,13 +159,9 @@ def _draft_tokens(model: Model, deployment: Deployment) -> int:
     raise InputError("--speculative-config needs num_speculative_tokens to be sized.")
 
 
-def _is_recurrent(model: Model) -> bool:
-    return any(any(model.blocks(kind)) for kind in RECURRENT_BLOCKS)
-
-
 def _v2_runner(model: Model, deployment: Deployment) -> bool:
     kinds = {"all", model.architecture}
-    if not any(model.blocks(Experts)) and not _is_recurrent(model):
+    if not model.has(Experts, *RECURRENT_BLOCKS):
         kinds.add("dense")
     default = not kinds.isdisjoint(deployment.release.rules("budget")["v2_runner"])
     return bool(variable(deployment, "VLLM_USE_V2_MODEL_RUNNER", default))
@@ -187,5 +183,4 @@ def _mamba_cache_mode(model: Model, deployment: Deployment) -> str:
         return "none"
     asked = options.mamba_cache_mode
     every_block = asked == "all" or (asked != "align" and rules["mamba_caches_every_block"])
-    is_mamba = any(model.blocks(Mamba1)) or any(model.blocks(Mamba2))
-    return "all" if every_block and is_mamba else "align"
+    return "all" if every_block and model.has(Mamba1, Mamba2) else "align"

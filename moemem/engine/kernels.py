@@ -96,8 +96,9 @@ def _facts(
     block: Experts, scheme: Scheme | None, width: int, hidden: int, deployment: Deployment
 ) -> set[str]:
     layout = deployment.layout
-    dispatches = layout.ep > 1 and layout.dp > 1
-    plain_all2all = not dispatches or all2all_backend(scheme, deployment) == ALL_GATHER
+    plain_all2all = (
+        not layout.dispatches_tokens or all2all_backend(scheme, deployment) == ALL_GATHER
+    )
     # TRT-LLM's kernels route by themselves, by a few fixed rules, unless all-to-all has done it.
     known_rule = block.scoring == "sigmoid" or (block.scoring == "softmax" and block.renormalize)
     facts = {

@@ -53,6 +53,11 @@ class Layout(NamedTuple):
             "--enable-expert-parallel" if self.expert_parallel else "--no-enable-expert-parallel",
         ]
 
+    @property
+    def dispatches_tokens(self) -> bool:
+        """Whether replicas send their tokens to one another's experts."""
+        return self.ep > 1 and self.dp > 1
+
     def __str__(self) -> str:
         sizes = {"DP": self.dp, "PP": self.pp}
         parts = [f"TP{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]

@@ -67,7 +67,7 @@ def _check_architecture(model: Model, deployment: Deployment) -> None:
 
 def _check_experts(model: Model, deployment: Deployment) -> None:
     options = deployment.options
-    if options.enable_expert_parallel and not any(model.blocks(Experts)):
+    if options.enable_expert_parallel and not model.has(Experts):
         raise Refused("Expert parallelism needs experts, and this model is dense.")
     if options.num_redundant_experts and not options.enable_eplb:
         raise Refused("Redundant experts need --enable-eplb.")

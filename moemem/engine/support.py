@@ -3,7 +3,7 @@
 import re
 
 from moemem.engine.deployment import Deployment
-from moemem.engine.precision import model_dtype, quantization_of
+from moemem.engine.precision import ONLINE, model_dtype, quantization_of
 from moemem.engine.refusals import Refused
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.compressed import CompressedAttention
@@ -25,7 +25,7 @@ def _check_quantization(model: Model, deployment: Deployment) -> None:
     if quantization is None:
         return
     name: str = quantization.method
-    if name in ("modelopt", "online"):
+    if name in ("modelopt", ONLINE):
         name += f" {quantization.linear.element if quantization.linear else 'mixed'}"
     least = deployment.release.rules("support").get(name, 0)
     _require_capability(deployment, least, f"{name} weights")
@@ -38,7 +38,7 @@ def _check_cache(model: Model, deployment: Deployment) -> None:
     if (options.kv_cache_dtype or "").startswith("fp8"):
         _require_capability(deployment, rules["fp8_kv_cache"], "an FP8 KV cache")
     # A hybrid raises the block size to that of its state.
-    is_plain = _has(model, Attention) and not _has(model, *RECURRENT_BLOCKS)
+    is_plain = model.has(Attention) and not model.has(*RECURRENT_BLOCKS)
     if is_plain and (options.block_size or 0) % rules["block_multiple"]:
         raise Refused(f"--block-size must be a multiple of {rules['block_multiple']}.")
 
@@ -48,7 +48,7 @@ def _check_attention(model: Model, deployment: Deployment) -> None:
     if _OTHER_HARDWARE.match(backend):
         raise Refused(f"The attention back end {backend} does not run on NVIDIA GPUs.")
     for choice in (backend, deployment.options.kv_cache_dtype or ""):
-        if "mla" in choice and not _has(model, LatentAttention, CompressedAttention):
+        if "mla" in choice and not model.has(LatentAttention, CompressedAttention):
             raise Refused(f"{choice} is for latent attention (MLA), which this model does not use.")
 
 
@@ -59,7 +59,3 @@ def _require_capability(deployment: Deployment, least: int, what: str) -> None:
             f"vLLM {deployment.release} needs compute capability {least / 10} for {what}, and the "
             f"{gpu.name} has {gpu.capability / 10}."
         )
-
-
-def _has(model: Model, *kinds: type) -> bool:
-    return any(any(model.blocks(kind)) for kind in kinds)

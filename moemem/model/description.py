@@ -50,6 +50,9 @@ class Model:
         """The distinct blocks of one kind."""
         return (block for block in self._distinct_blocks if isinstance(block, kind))
 
+    def has(self, *kinds: type[Block]) -> bool:
+        return any(isinstance(block, kinds) for block in self._distinct_blocks)
+
     @cached_property
     def _distinct_blocks(self) -> tuple[Block, ...]:
         return tuple(dict.fromkeys(block for layer in self.layers for block in layer))

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from moemem.api.audit_results import AuditResult, Comparison
+from moemem.api.audit_results import AuditResult, Comparison, is_inconclusive
 from moemem.api.fit_results import FitResult
 from moemem.report import Block, Cell, Commands, Heading, Marked, Report, Table, Tone, Verdict
 from moemem.report.budget import gib, span, whole_budget
@@ -61,8 +61,7 @@ def _outcome(result: AuditResult) -> Verdict:
 def _agreement(result: AuditResult) -> tuple[str, Tone]:
     if not result.matches:
         return f"differs in {' and '.join(result.differences)}", "bad"
-    is_unrelated = result.failure and result.failure.cause in ("other", "free_memory")
-    if result.outcome == "unfinished" or is_unrelated:
+    if is_inconclusive(result.outcome, result.failure):
         return "stops too early to confirm the verdict", "warn"
     return "agrees", "good"
 

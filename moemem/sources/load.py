@@ -9,7 +9,7 @@ from moemem.model.description import Model
 from moemem.model.families import describe
 from moemem.sources import spec
 from moemem.sources.files import read_json_object
-from moemem.sources.locate import Location, locate
+from moemem.sources.locate import BUNDLED, Location, locate
 
 
 class Source(NamedTuple):
@@ -27,10 +27,10 @@ def load_model(
     stored = read_json_object(location.config)
     values = _as_config(stored, location)
     warnings = _unused(overrides or {}, values) + _unmarked(values)
-    if spec.MARK in stored and location.origin != "bundled spec":
+    if spec.MARK in stored and location.origin != BUNDLED:
         warnings += tuple(spec.likely_misspellings(stored))
     values = _overridden(values, overrides or {})
-    where = location.name if location.origin == "bundled spec" else str(location.config)
+    where = location.name if location.origin == BUNDLED else str(location.config)
     config = Config(values, f"{where} with --hf-overrides" if overrides else where)
     model = describe(config) or _describe_unknown(config, location)
     if model.unchecked:

@@ -10,6 +10,7 @@ from moemem.sources.bundled import bundled_specs, find_bundled
 
 CONFIG_NAMES = ("config.json", "params.json")
 QUANTIZATION_NAME = "hf_quant_config.json"
+BUNDLED = "bundled spec"
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_URL = re.compile(
@@ -69,7 +70,7 @@ def _on_disk(path: Path) -> Location:
 def _by_id(repo_id: str, revision: str | None, hint: str | None = None) -> Location:
     """`hint` is a revision to ask the Hub for, where no bundled spec answers."""
     if revision is None and (spec := find_bundled(repo_id)):
-        return Location(spec.stem.replace("--", "/", 1), "bundled spec", spec)
+        return Location(spec.stem.replace("--", "/", 1), BUNDLED, spec)
 
     from moemem.sources.hub import fetch_files
 

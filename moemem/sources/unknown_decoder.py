@@ -97,7 +97,7 @@ def _windows(config: Config, count: int) -> list[int | None]:
 
 def _check_cache_is_plain(model: Model, config: Config) -> None:
     """Tensors that all look familiar can still hide another use of the cache."""
-    if not (any(model.blocks(Attention)) or any(model.blocks(LatentAttention))):
+    if not model.has(Attention, LatentAttention):
         raise Unrecognized("it has no attention")
     if config.has("layer_types"):
         config.kinds_by_layer("layer_types", len(model.layers), _PLAIN_LAYERS)

@@ -138,8 +138,7 @@ def _after_loading(
 
 def _dispatched(hidden: int, scheme: Scheme | None, deployment: Deployment) -> int:
     """DeepEP moves tokens in rows of fixed sizes (fused_moe/prepare_finalize/deepep_*.py)."""
-    dispatches = deployment.layout.ep > 1 and deployment.layout.dp > 1
-    backend = all2all_backend(scheme, deployment) if dispatches else None
+    backend = all2all_backend(scheme, deployment) if deployment.layout.dispatches_tokens else None
     if backend == "deepep_high_throughput":
         return round_up(hidden, 256)
     if backend != "deepep_low_latency":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moemem.engine.kernels import BYTE_PACKED
+from moemem.engine.precision import ONLINE
 from moemem.model.quantization import Scheme
 from moemem.units import ceil_div
 
@@ -50,7 +51,7 @@ def _eight_bit(matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
     elif scheme.scales == "channel":
         yield "weight_scale", (matrix.rows, 1), "float32"
     else:  # a checkpoint scales each part, and online quantization the fused whole
-        shape_of_scale = single if scheme.method == "online" else _one_for_each_part(matrix)
+        shape_of_scale = single if scheme.method == ONLINE else _one_for_each_part(matrix)
         yield "weight_scale", shape_of_scale, "float32"
     if scheme.activations == "static":
         yield "input_scale", single if matrix.is_expert else _one_for_each_part(matrix), "float32"

@@ -21,7 +21,7 @@ from moemem.weights.loading import loading_copy_bytes, rotary_tables, unabsorbed
 from moemem.weights.sharding import stage_layers
 from moemem.weights.tensors import Tensor, allocated_bytes, tensor, total_bytes
 
-_LEAVE_OUT_VISION = " --language-model-only leaves its encoder out."
+LEAVE_OUT_VISION = " --language-model-only leaves its encoder out."
 _KEEP_THEIR_LAYOUT = ("triton", "cutlass", "deep_gemm", "flashinfer_cutedsl")
 
 
@@ -54,6 +54,10 @@ class RankWeights:
     def expert_bytes(self, size: Callable[[ExpertShard], int]) -> int:
         """A sum over the model's own MoE layers."""
         return sum(len(p.indices) * size(shard) for p, shard in self.moe_parts if not p.is_draft)
+
+    @property
+    def doubled_bytes(self) -> int:
+        return self.expert_bytes(lambda shard: shard.doubled_bytes)
 
     @cached_property
     def bytes_by_role(self) -> Counter[Role]:
@@ -131,7 +135,7 @@ def _check_recognized(parts: Sequence[Part], model: Model, deployment: Deploymen
         raise UnsupportedError(
             f"{stray} is part of no block that moemem knows, so it cannot say how vLLM splits or "
             "quantizes it. Such a model is weighed only without TP, PP and quantization."
-            + (_LEAVE_OUT_VISION if _wants_vision(model, deployment) else "")
+            + (LEAVE_OUT_VISION if _wants_vision(model, deployment) else "")
         )
 
 

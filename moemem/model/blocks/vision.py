@@ -43,6 +43,14 @@ def two_layers(
     return [dense(first, inputs, channels, bias=bias), dense(second, channels, outputs, bias=bias)]
 
 
+def gated_mlp(name: str, width: int, middle: int, *, bias: bool) -> list[Module]:
+    channels = Axis("vision MLP channels", middle)
+    return [
+        dense(f"{name}.gate_up_proj", width, channels, channels, bias=bias),
+        dense(f"{name}.down_proj", channels, width, bias=bias),
+    ]
+
+
 def self_attention(
     qkv: str, output: str, width: int, heads: int, inner: int | None = None, *, bias: bool = True
 ) -> list[Module]:
@@ -52,6 +60,15 @@ def self_attention(
         fused._replace(sources=("q_proj", "k_proj", "v_proj", "qkv_proj")),
         dense(output, split, width, bias=bias),
     ]
+
+
+def clip_layer(width: int, heads: int, mlp_width: int) -> tuple[Module, ...]:
+    return (
+        *layer_norm("layer_norm1", width),
+        *layer_norm("layer_norm2", width),
+        *self_attention("self_attn.qkv_proj", "self_attn.out_proj", width, heads),
+        *two_layers("mlp.fc1", "mlp.fc2", width, mlp_width, width),
+    )
 
 
 def unquantized(*modules: Module) -> tuple[Module, ...]:

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Norms
-from moemem.model.blocks.vision import Vision, layer_norm, self_attention, table, two_layers
+from moemem.model.blocks.vision import (
+    Vision,
+    clip_layer,
+    layer_norm,
+    table,
+)
 from moemem.model.config import Config
 from moemem.model.description import Model, Rotary
 from moemem.model.families.common import (
@@ -61,12 +66,7 @@ def _siglip(model: Config, hidden: int) -> Vision:
     width, heads, patch = map(config.size, ("hidden_size", "num_attention_heads", "patch_size"))
     mlp_width, patches = config.size("intermediate_size"), (config.size("image_size") // patch) ** 2
     tokens, root = model.size("mm_tokens_per_image", default=256), "vision_tower.vision_model"
-    layer = (
-        *layer_norm("layer_norm1", width),
-        *layer_norm("layer_norm2", width),
-        *self_attention("self_attn.qkv_proj", "self_attn.out_proj", width, heads),
-        *two_layers("mlp.fc1", "mlp.fc2", width, mlp_width, width),
-    )
+    layer = clip_layer(width, heads, mlp_width)
     ends = (
         table(f"{root}.embeddings.patch_embedding.weight", width, 3 * patch**2),
         table(f"{root}.embeddings.position_embedding.weight", patches, width),

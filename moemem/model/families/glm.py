@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from moemem.model.blocks.base import Layer
-from moemem.model.blocks.vision import Vision, dense, layer_norm, self_attention, table, unquantized
+from moemem.model.blocks.vision import (
+    Vision,
+    dense,
+    gated_mlp,
+    layer_norm,
+    self_attention,
+    table,
+    unquantized,
+)
 from moemem.model.config import Config
 from moemem.model.description import Model
 from moemem.model.families.common import (
@@ -65,14 +73,6 @@ def _balanced(config: Config) -> Config:
     return config.replacing(topk_method="noaux_tc", scoring_func="sigmoid")
 
 
-def _gated_mlp(name: str, width: int, middle: int, *, bias: bool) -> list[Module]:
-    channels = Axis("vision MLP channels", middle)
-    return [
-        dense(f"{name}.gate_up_proj", width, channels, channels, bias=bias),
-        dense(f"{name}.down_proj", channels, width, bias=bias),
-    ]
-
-
 def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) -> Vision:
     width, heads, patch = map(config.size, ("hidden_size", "num_heads", "patch_size"))
     mlp_width, outputs = config.size(mlp_field), config.size("out_hidden_size")
@@ -82,7 +82,7 @@ def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) ->
         *layer_norm("norm1", width, bias=False),
         *layer_norm("norm2", width, bias=False),
         *self_attention("attn.qkv", "attn.proj", width, heads, bias=bias),
-        *_gated_mlp("mlp", width, mlp_width, bias=bias),
+        *gated_mlp("mlp", width, mlp_width, bias=bias),
     )
     ends = (
         *unquantized(dense("visual.patch_embed.proj", pixels, width)),
@@ -90,7 +90,7 @@ def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) ->
         *unquantized(dense("visual.downsample", width * merge, outputs)),
         dense("visual.merger.proj", outputs, Axis("vision output channels", outputs), bias=False),
         *layer_norm("visual.merger.post_projection_norm", outputs),
-        *_gated_mlp("visual.merger", outputs, config.size(merger_field), bias=False),
+        *gated_mlp("visual.merger", outputs, config.size(merger_field), bias=False),
         *more,
     )
     depth = config.layer_count("depth")

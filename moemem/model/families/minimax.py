@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from moemem.model.blocks.base import Layer
 from moemem.model.blocks.feed_forward import Router
-from moemem.model.blocks.vision import Vision, layer_norm, self_attention, table, two_layers
+from moemem.model.blocks.vision import (
+    Vision,
+    clip_layer,
+    layer_norm,
+    table,
+    two_layers,
+)
 from moemem.model.config import Config
 from moemem.model.description import Model
 from moemem.model.families.common import (
@@ -68,12 +74,7 @@ def _vision(model: Config) -> Vision:
     pixels = config.size("num_channels") * compression.size("temporal_patch_size") * patch**2
     middle = model.size("projector_hidden_size", default=outputs)
     projector, merger = "multi_modal_projector.linear", "patch_merge_mlp.linear"
-    layer = (
-        *layer_norm("layer_norm1", width),
-        *layer_norm("layer_norm2", width),
-        *self_attention("self_attn.qkv_proj", "self_attn.out_proj", width, heads),
-        *two_layers("mlp.fc1", "mlp.fc2", width, mlp_width, width),
-    )
+    layer = clip_layer(width, heads, mlp_width)
     ends = (
         table("vision_tower.patch_embedding.weight", width, pixels)._replace(dtype="float32"),
         *layer_norm("vision_tower.pre_layrnorm", width),

@@ -3,7 +3,14 @@
 from dataclasses import replace
 
 from moemem.errors import UnsupportedError
-from moemem.model.blocks.vision import Vision, dense, layer_norm, self_attention, unquantized
+from moemem.model.blocks.vision import (
+    Vision,
+    dense,
+    gated_mlp,
+    layer_norm,
+    self_attention,
+    unquantized,
+)
 from moemem.model.config import Config
 from moemem.model.description import Model
 from moemem.model.families.common import language, with_vision
@@ -58,13 +65,12 @@ def mistral_large3(config: Config) -> Model:
 def _pixtral(config: Config, hidden: int, side: int) -> Vision:
     width, heads, patch = map(config.size, ("hidden_size", "num_attention_heads", "patch_size"))
     mlp_width, merge = config.size("intermediate_size"), side**2
-    channels, middle = Axis("vision MLP channels", mlp_width), Axis("hidden channels", hidden)
+    middle = Axis("hidden channels", hidden)
     layer = unquantized(
         *layer_norm("attention_norm", width, bias=False),
         *layer_norm("ffn_norm", width, bias=False),
         *self_attention("attention.qkv_proj", "attention.o_proj", width, heads, bias=False),
-        dense("feed_forward.gate_up_proj", width, channels, channels, bias=False),
-        dense("feed_forward.down_proj", channels, width, bias=False),
+        *gated_mlp("feed_forward", width, mlp_width, bias=False),
     )
     ends = unquantized(
         dense("vision_tower.patch_conv", 3 * patch**2, width, bias=False),
