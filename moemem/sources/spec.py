@@ -41,7 +41,7 @@ def likely_misspellings(spec: Mapping[str, Any]) -> Iterator[str]:
     for path in bundled_specs().values():
         if spec["architecture"] in (text := read_text(path)):
             known |= set(_field_paths(json.loads(text)["dimensions"]))
-    own = set(_field_paths(spec["dimensions"]))
+    own = set(_field_paths(spec.get("dimensions") or {}))
     for field in sorted(own - known)[:_MOST_COMPARED]:
         if hint := did_you_mean(field, known - own):
             yield f"No bundled {spec['architecture']} has the field {field!r:.60}.{hint}"

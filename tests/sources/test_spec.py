@@ -54,6 +54,7 @@ def test_format_1_opens(tmp_path):
     [
         ({"moemem_spec": 2}, "Upgrade moemem"),
         ({"dimension": {}}, "no key of a spec"),
+        ({"dimensions": None}, "num_attention_heads is missing"),
         (
             {"dimensions": {"a": [{"repeat": 10**6, "of": [{"repeat": 10**6, "of": [1]}]}]}},
             "unfolds",
