@@ -13,6 +13,7 @@ from moemem.launch import UNPINNED, Launch, Syntax
 from moemem.launch.command import Command, require_engine
 from moemem.model.quantization import what_if
 from moemem.sources.load import Source, load_model
+from moemem.units import counted
 
 if TYPE_CHECKING:
     from moemem.budget.prediction import Lengths, Workload
@@ -168,8 +169,7 @@ def lack_of_gpus(launch: Launch) -> str | None:
     layout, needed = deployment.layout, deployment.local_gpus
     if needed <= len(launch.devices):
         return None
-    gpus = "1 GPU" if needed == 1 else f"{needed} GPUs"
-    return f"{layout} needs {gpus} here, and it is given {len(launch.devices)}."
+    return f"{layout} needs {counted(needed, 'GPU')} here, and it is given {len(launch.devices)}."
 
 
 def require_gpus(launches: Sequence[Launch]) -> None:

@@ -73,17 +73,15 @@ class Deployment:
 
     def layout_change(self, layout: Layout) -> Change:
         """No more flags than it takes to get there from here."""
-        flags = () if layout == self.layout else self.layout_flags(layout)
-        return Change(str(layout), tuple(flags))
+        raise NotImplementedError
 
     def stated_layout(self) -> dict[str, int]:
         """The fields of the layout that the flags set."""
-        usual = type(self.layout)()._asdict()
-        return {name: size for name, size in self.layout._asdict().items() if size != usual[name]}
+        raise NotImplementedError
 
     def node_launches(self, nodes: int) -> list[Launch]:
         """What each node runs, if the server is spread over so many."""
-        return [self.launch]
+        raise NotImplementedError
 
     def changed(self, *changes: Change) -> Self:
         """The words are read again, so a changed deployment is exactly what its command gives."""
@@ -131,6 +129,17 @@ def find_engine(name: str | None = None) -> Engine[Any]:
         raise InputError(f"The engine {name!r:.40} is not {' or '.join(ENGINE_TITLES)}.")
     engine: Engine[Any] = import_module(f"{__name__}.{name or 'vllm'}")
     return engine
+
+
+def imported_on_use(package: str, **modules: str) -> Callable[[str], Any]:
+    """A `__getattr__` that finds each name in its module, so a command loads only what it runs."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(name)
+        return getattr(import_module(f"{package}.{modules[name]}"), name)
+
+    return find
 
 
 def all_syntaxes() -> Iterator[Syntax]:

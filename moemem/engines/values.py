@@ -1,8 +1,9 @@
 """Read the value of any engine's flag. Each reader raises ValueError with what it expected."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import field, fields
 from typing import Any, TypeVar
 
 from moemem.errors import InputError
@@ -31,6 +32,19 @@ class GivenFlags(dict[str, Any]):
             # JSON may hold a credential, so it is not repeated.
             shown = "" if "{" in str(self[name]) else f" {redact(str(self[name]))[:60]!r}"
             raise InputError(f"Bad value{shown} for {label(name)}: expected {expected}") from None
+
+    def fields_of(self, record: Any) -> Iterator[tuple[str, Any]]:
+        """The name and value of each `flag_field` of a dataclass that was given."""
+        for each in (each for each in fields(record) if each.metadata):
+            names = each.name.replace("_", "-"), *each.metadata["other_names"]
+            if (value := self.read(each.metadata["reader"], *names)) is not None:
+                yield each.name, value
+
+
+def flag_field(reader: Callable[[Any], Any], *other_names: str, **keywords: Any) -> Any:
+    """Read from the flag of its own name, or else from an older flag, a JSON key or a variable."""
+    metadata = {"reader": reader, "other_names": other_names}
+    return field(**(keywords or {"default": None}), metadata=metadata)
 
 
 def label(name: str) -> str:

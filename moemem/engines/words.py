@@ -95,6 +95,13 @@ class Grammar:
             yield argument
             start += len(argument.words)
 
+    def only_flags(self, words: Sequence[str]) -> list[Argument]:
+        arguments = list(self.split_arguments(words))
+        if stray := next((each for each in arguments if each.is_positional), None):
+            word = redact(stray.words[0])[:60]
+            raise InputError(f"{word!r} is neither a flag nor the value of one.")
+        return arguments
+
     def split_positionals(
         self, words: Sequence[str], other_names: Iterable[str] = ()
     ) -> tuple[list[str], list[str]]:

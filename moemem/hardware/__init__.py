@@ -43,6 +43,10 @@ class Gpu:
         return self.capability // 10
 
     @property
+    def has_bfloat16(self) -> bool:
+        return self.capability >= 80
+
+    @property
     def has_fp8(self) -> bool:
         return self.capability >= 89
 
@@ -58,6 +62,11 @@ class Gpu:
 
     def nodes_for(self, gpus: int) -> int:
         return ceil_div(gpus, self.node_gpus)
+
+    def tp_sizes(self, gpus: int) -> list[int]:
+        """Those that divide so many GPUs, widest first. TP stays on a node, or an NVLink rack."""
+        joined = USUAL_NODE_GPUS if self.link == "nvlink_rack" else self.node_gpus
+        return [tp for tp in range(min(joined, USUAL_NODE_GPUS), 0, -1) if gpus % tp == 0]
 
 
 @cache

@@ -15,6 +15,7 @@ from moemem.search.candidates import (
     pulled,
     smallest,
 )
+from moemem.units import counted
 
 _NEARBY_UTILIZATIONS = 4  # how many are tried beside other changes
 
@@ -83,7 +84,7 @@ class _Search:
 
     def _worded(self, remedy: Candidate) -> Candidate:
         count, (layout, *others) = remedy.deployment.layout.gpus, remedy.changes
-        action = f"use {count} GPU{'s' if count > 1 else ''}"
+        action = f"use {counted(count, 'GPU')}"
         if count == self.deployment.layout.gpus:
             action = "lay the same GPUs out"
         worded = layout._replace(summary=f"{action} as {layout.summary}")

@@ -1,13 +1,13 @@
 """The layouts and settings that a search may try, each as flags to append."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
 
 from moemem.budget.prediction import Prediction, Workload
-from moemem.engines import Change, Lever
+from moemem.engines import Change, Cost, Lever
+from moemem.engines.levers import LEAST_BATCH, LEAST_REQUESTS, LeverMaker
 from moemem.engines.sglang.deployment import SglangDeployment
-from moemem.engines.sglang.flags.syntax import words_of
+from moemem.engines.sglang.flags.syntax import syntax
 from moemem.engines.sglang.memory.failures import FRACTIONS, safe_fraction
 from moemem.engines.sglang.memory.start import simulate
 from moemem.engines.sglang.precision import kv_dtype
@@ -15,18 +15,16 @@ from moemem.engines.sglang.releases import RELEASES, Quirk
 from moemem.engines.sglang.weights.build import has_fp4_experts
 from moemem.engines.sglang.weights.experts import is_expanded
 from moemem.engines.sglang.weights.rank import DOUBLED_W13_FIXED_IN, rank_weights
-from moemem.engines.versions import Version
 from moemem.errors import Refused
-from moemem.hardware import USUAL_NODE_GPUS, Gpu
+from moemem.hardware import Gpu
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.blocks.recurrent import RECURRENT_BLOCKS
-from moemem.units import ceil_div, counted, halvings
+from moemem.units import ceil_div, halvings
 from moemem.weights.layout import Layout, Rank
 
 _MOST_STAGES = 8
-_LEAST_CHUNK, _LEAST_REQUESTS = 1024, 8  # a server with less is hardly worth running
-_CONTEXT_STEP = 1024
 _HIGH_FRACTION = 0.94  # where none is safe as things stand
+_make = LeverMaker(syntax)
 
 
 def layouts(
@@ -56,9 +54,8 @@ def _layouts_of(count: int, gpu: Gpu, *, has_experts: bool) -> Iterator[Layout]:
         group = tp * replicas
         return Layout(tp, replicas, stages, ep and group > 1, group, group if ep else 1)
 
-    widest = USUAL_NODE_GPUS if gpu.link == "nvlink_rack" else min(gpu.node_gpus, USUAL_NODE_GPUS)
-    sizes = [tp for tp in range(widest, 0, -1) if count % tp == 0]
-    if count <= widest:
+    sizes = gpu.tp_sizes(count)
+    if count in sizes:
         yield grouped(count, ep=False)
     # A group exchanges tokens in every layer, which takes the network of a data-centre node.
     if has_experts and count > 1 and (count <= gpu.node_gpus or gpu.has_fast_links):
@@ -75,42 +72,38 @@ def levers(
     longest, narrower_cache = model.max_length or 0, []
     is_open = not args.kv_cache_dtype and "fp8" not in kv_dtype(model, deployment)
     if deployment.gpu.has_fp8 and is_open:
-        in_fp8 = _flag("kv-cache-dtype", "cache KV in FP8")
-        narrower_cache.append(Lever("service", ["fp8_e4m3"], in_fp8, is_planned=True))
-    on_marlin = _flag("moe-runner-backend", "run the experts on Marlin")
+        narrower_cache.append(
+            _make.flag(
+                "service", "kv-cache-dtype", ["fp8_e4m3"], "cache KV in FP8", is_planned=True
+            )
+        )
     if prediction:
         longest = prediction.settings.max_model_len - 1
         if prediction.weights.doubled_bytes:
-            yield Lever("fault_fix", [DOUBLED_W13_FIXED_IN], _release)
+            yield _make.release("fault_fix", DOUBLED_W13_FIXED_IN)
         shards = [shard for _, shard in prediction.weights.moe_parts]
         if any(is_expanded(s.scheme, s.kernel) or s.kernel == "triton_kernel" for s in shards):
-            yield Lever("fault_fix", ["marlin"], on_marlin)
+            yield _marlin("fault_fix")
         yield from _tuning_levers(workload, deployment, prediction)
     else:
         with suppress(Refused):
             yield from _planned_limits(workload, deployment, narrower_cache)
         if has_fp4_experts(model) and not args.moe_runner_backend:
-            yield Lever("speed", ["marlin"], on_marlin)
+            yield _marlin("speed")
     if args.moe_runner_backend:
-        yield Lever(
-            "speed", ["auto"], _flag("moe-runner-backend", "let SGLang pick the MoE runner")
-        )
+        yield _make.flag("speed", "moe-runner-backend", ["auto"], "let SGLang pick the MoE runner")
     spans = [span for span, _ in args.missing.values()]
     having = [each for each in RELEASES if spans and all(map(each.within, spans))]
-    yield Lever("release", having[-1:], _release)
+    yield _make.release("release", max(having, default=None))
 
-    shortest = workload.request_tokens(1)
-    lengths = range(longest // _CONTEXT_STEP * _CONTEXT_STEP, shortest - 1, -_CONTEXT_STEP)
-    yield Lever("service", lengths, _flag("context-length", "serve a context of {:,} tokens"))
+    yield _make.context(workload, longest)
     yield from narrower_cache
     if model.has(*RECURRENT_BLOCKS) and not args.mamba_ssm_dtype:
-        yield Lever("service", ["bfloat16"], _flag("mamba-ssm-dtype", "keep states in 16 bits"))
+        yield _make.flag("service", "mamba-ssm-dtype", ["bfloat16"], "keep states in 16 bits")
     if model.vision and Quirk.LANGUAGE_MODEL_ONLY in deployment.quirks(model):
-        yield Lever("service", [True], _flag("language-model-only", "leave the vision encoder out"))
+        yield _make.text_only()
     if not (model.quantization or args.quantization):
-        yield Lever(
-            "service", ["fp8"], _flag("quantization", "quantize the weights to FP8 while loading")
-        )
+        yield _make.fp8_weights()
 
 
 def _tuning_levers(
@@ -124,23 +117,21 @@ def _tuning_levers(
         for each in reversed(FRACTIONS[::2])
         if each > (safe.fraction if safe else _HIGH_FRACTION)
     ]
-    yield Lever("utilization", [safe.fraction, *higher] if safe else higher, _fraction)
+    yield _fraction([safe.fraction, *higher] if safe else higher)
 
-    chunks = halvings(settings.max_num_batched_tokens, _LEAST_CHUNK)
-    yield Lever(
-        "speed",
-        [size * replicas for size in chunks],
-        _flag("chunked-prefill-size", "batch {:,} tokens"),
+    chunks = halvings(settings.max_num_batched_tokens, LEAST_BATCH)
+    yield _make.flag(
+        "speed", "chunked-prefill-size", [size * replicas for size in chunks], "batch {:,} tokens"
     )
     wanted = ceil_div(workload.concurrency, deployment.layout.dp)
-    fewer = halvings(settings.max_num_seqs, max(wanted, _LEAST_REQUESTS))
+    fewer = halvings(settings.max_num_seqs, max(wanted, LEAST_REQUESTS))
     counts = [wanted] if wanted > settings.max_num_seqs else fewer
-    yield Lever("speed", [count * replicas for count in counts], _requests)
+    yield _requests([count * replicas for count in counts])
     if workload.model.has(*RECURRENT_BLOCKS) and not deployment.args.disable_radix_cache:
-        yield Lever("speed", [True], _flag("disable-radix-cache", "cache no prefixes"))
+        yield _make.flag("speed", "disable-radix-cache", [True], "cache no prefixes")
     for phase in ("prefill", "decode"):
-        yield Lever(
-            "speed", [True], _flag(f"disable-{phase}-cuda-graph", f"capture no {phase} graphs")
+        yield _make.flag(
+            "speed", f"disable-{phase}-cuda-graph", [True], f"capture no {phase} graphs"
         )
 
 
@@ -153,23 +144,20 @@ def _planned_limits(
     start = simulate(workload, deployment.changed(*pulled))  # more tokens leave less outside
     wanted = ceil_div(workload.concurrency, layout.dp)
     if not args.max_running_requests and wanted > start.pools.wanted_requests > 0:
-        yield Lever("speed", [wanted * layout.sharing_replicas], _requests, is_planned=True)
+        yield _requests([wanted * layout.sharing_replicas], is_planned=True)
     if not args.mem_fraction_static and (safe := safe_fraction(start)):
         steps = [each for each in reversed(FRACTIONS[::2]) if start.fraction < each < safe.fraction]
-        yield Lever("utilization", [*steps, safe.fraction], _fraction, is_planned=True)
+        yield _fraction([*steps, safe.fraction], is_planned=True)
 
 
-def _flag(name: str, summary: str) -> Callable[[Any], Change]:
-    return lambda value: Change(summary.format(value), tuple(words_of({name: value})))
+def _marlin(cost: Cost) -> Lever:
+    return _make.flag(cost, "moe-runner-backend", ["marlin"], "run the experts on Marlin")
 
 
-_fraction = _flag("mem-fraction-static", "give the weights and pools {} of the free memory")
+def _fraction(shares: Sequence[float], is_planned: bool = False) -> Lever:
+    summary = "give the weights and pools {} of the free memory"
+    return _make.flag("utilization", "mem-fraction-static", shares, summary, is_planned)
 
 
-def _requests(count: int) -> Change:
-    flags = words_of({"max-running-requests": count})
-    return Change(f"run {counted(count, 'request')} at once", tuple(flags))
-
-
-def _release(version: Version) -> Change:
-    return Change(f"use SGLang {version}", version=str(version))
+def _requests(counts: Sequence[int], is_planned: bool = False) -> Lever:
+    return _make.requests("max-running-requests", counts, "request", is_planned)

@@ -52,19 +52,21 @@ class SglangDeployment(Deployment):
         return Change(str(layout), tuple(words_of(differing)))
 
     def stated_layout(self) -> dict[str, int]:
-        stated = super().stated_layout() if self.layout.gpus > 1 else {}
-        names = {argument.name for argument in GRAMMAR.split_arguments(self.launch.flags)}
-        return stated | ({"pp": self.layout.pp} if "pp-size" in names else {})
+        usual = Layout()._asdict()
+        fields = self.layout._asdict().items() if self.layout.gpus > 1 else ()
+        stated = {name: size for name, size in fields if size != usual[name]}
+        return stated | ({"pp": self.layout.pp} if self._states("pp-size") else {})
 
     def node_launches(self, nodes: int) -> list[Launch]:
         if nodes == 1:
             return [self.launch]
-        stated = {argument.name for argument in GRAMMAR.split_arguments(self.launch.flags)}
-        head = (
-            {} if "dist-init-addr" in stated else {"dist-init-addr": f"{HEAD_ADDRESS}:{_INIT_PORT}"}
-        )
+        address = {"dist-init-addr": f"{HEAD_ADDRESS}:{_INIT_PORT}"}
+        head = {} if self._states("dist-init-addr") else address
         own = ({"nnodes": nodes, "node-rank": rank, **head} for rank in range(nodes))
         return [self.launch._replace(flags=(*self.launch.flags, *words_of(each))) for each in own]
+
+    def _states(self, flag: str) -> bool:
+        return any(argument.name == flag for argument in GRAMMAR.split_arguments(self.launch.flags))
 
 
 def deploy(launch: Launch, gpu: Gpu) -> SglangDeployment:

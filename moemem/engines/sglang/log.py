@@ -115,8 +115,9 @@ def read_log(lines: Iterable[str], where: str, version: str | None) -> LoggedSta
     rank = max(start.sizes, key=lambda each: start.sizes[each]["weights"], default="")
     stage = re.search(r"PP(\d+)", rank)
     guessed = None if version else _release_of(start.arguments)
-    gaps = [_GAP] * (not start.arguments)
-    gaps += [f"SGLang logs no version. Its flags are those of {guessed}."] * bool(guessed)
+    gaps = [] if start.arguments else [_GAP]
+    if guessed:
+        gaps.append(f"SGLang logs no version. Its flags are those of {guessed}.")
     model = start.arguments.get("model-path")
     device = start.arguments.get("device") or "cuda"
     return LoggedStart(
@@ -139,7 +140,7 @@ def read_log(lines: Iterable[str], where: str, version: str | None) -> LoggedSta
         other_platform=None if device == "cuda" else str(device)[:20],
         outcome=start.outcome,
         error=start.error,
-        warnings=(f"The log holds {starts} starts, and the last is read.",) * (starts > 1),
+        warnings=(f"The log holds {starts} starts, and the last is read.",) if starts > 1 else (),
     )
 
 

@@ -18,12 +18,11 @@ _NAMES_OF_METHOD = {
     "gptq": ("gptq", "gptq_marlin", "moe_wna16"),
 }
 _ONLINE_FP8 = Quantization(ONLINE, fp8(ONLINE), fp8(ONLINE))
-_FIRST_WITH_BFLOAT16 = 80
 _DTYPE_NAMES = {"half": "float16", "float": "float32", "bf16": "bfloat16"}
 
 
 def model_dtype(model: Model, deployment: SglangDeployment) -> str:
-    if deployment.gpu.capability < _FIRST_WITH_BFLOAT16:
+    if not deployment.gpu.has_bfloat16:
         return "float16"
     if asked := deployment.args.dtype:
         return _DTYPE_NAMES.get(asked, asked)

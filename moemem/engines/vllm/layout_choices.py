@@ -12,7 +12,7 @@ from moemem.engines.vllm.memory.offloading import offloaded
 from moemem.engines.vllm.memory.start import simulate
 from moemem.engines.vllm.names import absences
 from moemem.errors import Refused
-from moemem.hardware import SM90, USUAL_NODE_GPUS, Gpu
+from moemem.hardware import SM90, Gpu
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.feed_forward import Experts
@@ -47,16 +47,15 @@ def layouts(
 
 
 def layouts_of(count: int, gpu: Gpu, *, has_experts: bool) -> Iterator[Layout]:
-    """The simplest first: TP, then DP with EP, then PP. TP stays on a node, or an NVLink rack."""
-    widest = USUAL_NODE_GPUS if gpu.link == "nvlink_rack" else min(gpu.node_gpus, USUAL_NODE_GPUS)
-    sizes = [tp for tp in range(widest, 0, -1) if count % tp == 0]
-    if count <= widest:
+    """The simplest first: TP, then DP with EP, then PP."""
+    sizes = gpu.tp_sizes(count)
+    if count in sizes:
         yield Layout(count)
-    if has_experts and 1 < count <= widest:
+    if has_experts and count in sizes and count > 1:
         yield Layout(count, expert_parallel=True)
     # Every layer sends tokens between replicas, which takes the network of a data-centre node.
     if count <= gpu.node_gpus or (gpu.has_fast_links and has_experts):
-        for tp in dict.fromkeys([1, *sizes] if count <= widest else [1, sizes[0]]):
+        for tp in dict.fromkeys([1, *sizes] if count in sizes else [1, sizes[0]]):
             if tp < count:
                 yield Layout(tp, dp=count // tp, expert_parallel=has_experts)
     for tp in sizes:

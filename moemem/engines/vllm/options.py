@@ -3,12 +3,13 @@
 None leaves vLLM's default, and so does `auto`. Names of dtypes and back ends are in lower case.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from moemem.engines.values import count, count_or_zero, fraction, ranks
+from moemem.engines.values import flag_field as _flag
 from moemem.engines.vllm.connectors import Transfer, read_transfer
 from moemem.engines.vllm.flags import values
 from moemem.engines.vllm.flags.values import boolean, choice, json_object, tokens
@@ -37,12 +38,6 @@ def _gibibytes(value: Any) -> float:
 
 def _has_sequence_parallelism(pass_config: Any) -> bool:
     return boolean(json_object(pass_config).get("enable_sp") or False)
-
-
-def _flag(reader: Callable[[Any], Any], *other_sources: str, **keywords: Any) -> Any:
-    """A field that is read from the flag of its own name, or else from its other sources."""
-    metadata = {"reader": reader, "other_sources": other_sources}
-    return field(**(keywords or {"default": None}), metadata=metadata)
 
 
 @dataclass(frozen=True, repr=False)  # writing one for so many fields would slow every start

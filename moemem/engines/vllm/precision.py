@@ -26,12 +26,11 @@ _NAMES_OF_METHOD = {
     "awq": ("awq", "awq_marlin", "auto_awq", "moe_wna16"),
     "gptq": ("gptq", "gptq_marlin", "auto_gptq", "moe_wna16"),
 }
-_FIRST_WITH_BFLOAT16 = 80
 
 
 def model_dtype(model: Model, deployment: VllmDeployment) -> str:
     """The dtype of activations and of unquantized weights. vLLM never serves float32 unasked."""
-    has_bfloat16 = deployment.gpu.capability >= _FIRST_WITH_BFLOAT16
+    has_bfloat16 = deployment.gpu.has_bfloat16
     asked = deployment.options.dtype
     if asked == "bfloat16" and not has_bfloat16:
         raise Refused(f"The {deployment.gpu.name} has no bfloat16. Use --dtype float16.")

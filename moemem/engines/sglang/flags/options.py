@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -27,9 +27,9 @@ from moemem.engines.values import (
     ranks,
     whole,
 )
+from moemem.engines.values import flag_field as _flag
 from moemem.engines.versions import Version
 from moemem.errors import InputError, did_you_mean
-from moemem.redact import redact
 
 _SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _MOST_TOKENS = 2**32
@@ -81,11 +81,6 @@ def _one_of(choices: Callable[[], Sequence[str]], spell: Callable[[Any], str] = 
         return None if name in ("auto", "none", "null") else name
 
     return read
-
-
-def _flag(reader: Callable[[Any], Any], *other_names: str, default: Any = None) -> Any:
-    """`other_names` are older flags, or keys of --cuda-graph-config, that say the same."""
-    return field(default=default, metadata={"reader": reader, "other_names": other_names})
 
 
 def _choice(name: str, *other_names: str) -> Any:
@@ -199,12 +194,7 @@ def parse_flags(
     flags: Sequence[str], environment: Mapping[str, str], version: Version
 ) -> ServerArgs:
     """The file of `--config` must be spelled out among the flags."""
-    given = GivenFlags()
-    for argument in GRAMMAR.split_arguments(flags):
-        if argument.is_positional:
-            stray = redact(argument.words[0])[:60]
-            raise InputError(f"{stray!r} is neither a flag nor the value of one.")
-        given[argument.name] = argument.value
+    given = GivenFlags((each.name, each.value) for each in GRAMMAR.only_flags(flags))
     given.pop("model", None)
     missing = dict(_missing(given, version))
     unsized = {f"--{name}": role_of(name) for name in given if not is_inert(name, given[name])}
@@ -216,18 +206,11 @@ def parse_flags(
     readers: dict[str, Callable[[Any], object]] = dict.fromkeys(variables("text"), str.strip)
     readers |= dict.fromkeys(variables("integer"), whole(0, 2**40))
     return ServerArgs(
-        **dict(_plain_fields(given)),
+        **dict(given.fields_of(ServerArgs)),
         environment={n: str(given.read(read, n)) for n, read in readers.items() if n in given},
         unsized={name: role for name, role in unsized.items() if role.endswith("bounded")},
         missing=missing,
     )
-
-
-def _plain_fields(given: GivenFlags) -> Iterator[tuple[str, Any]]:
-    for each in (each for each in fields(ServerArgs) if each.metadata):
-        names = each.name.replace("_", "-"), *each.metadata["other_names"]
-        if (value := given.read(each.metadata["reader"], *names)) is not None:
-            yield each.name, value
 
 
 def _graph_config(given: GivenFlags) -> dict[str, Any]:

@@ -103,9 +103,7 @@ def _read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
 
 
 def _is_memory_flag(word: str) -> bool:
-    flag = GRAMMAR.spellings().get(
-        word.partition("=")[0].replace("--tp", "--tp-size", word == "--tp")
-    )
+    flag = GRAMMAR.spellings().get("--tp-size" if word == "--tp" else word.partition("=")[0])
     return flag is not None and flag.name != "model" and role_of(flag.name) != "harmless"
 
 

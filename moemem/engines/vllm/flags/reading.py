@@ -1,7 +1,6 @@
 """Fill `ServeOptions` from a command's flags and variables."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from moemem.engines.values import GivenFlags, count_or_zero, counts, label, ranks, whole
@@ -9,23 +8,18 @@ from moemem.engines.vllm.flags import values
 from moemem.engines.vllm.flags.catalog import is_inert, listed
 from moemem.engines.vllm.flags.given import merge
 from moemem.engines.vllm.flags.values import boolean, choice, json_object
-from moemem.engines.vllm.flags.words import split_arguments
+from moemem.engines.vllm.flags.words import GRAMMAR
 from moemem.engines.vllm.names import absences
 from moemem.engines.vllm.options import Compilation, ServeOptions
 from moemem.engines.vllm.releases import NEWEST, Version
-from moemem.errors import InputError
 from moemem.model.speculation import Speculation
-from moemem.redact import redact
 
 
 def parse_flags(
     flags: Sequence[str], environment: Mapping[str, str] | None = None, version: Version = NEWEST
 ) -> ServeOptions:
     """Read flags as `vllm serve` does. The file of `--config` must be spelled out among them."""
-    arguments = list(split_arguments(flags))
-    if stray := next((argument for argument in arguments if argument.is_positional), None):
-        raise InputError(f"{redact(stray.words[0])[:60]!r} is neither a flag nor the value of one.")
-    given = merge(arguments)
+    given = merge(GRAMMAR.only_flags(flags))
     missing = {
         name: f"vLLM {version} has no {label(name)} ({when}), and will not start with it."
         for name, when in absences(given, version).items()
@@ -40,7 +34,7 @@ def parse_flags(
         warnings.append(f"vLLM {version} ignores {name} ({when}).")
     _translate_old_flags(given)
     return ServeOptions(
-        **dict(_plain_fields(given)),
+        **dict(given.fields_of(ServeOptions)),
         hf_overrides=_hf_overrides(given),
         compilation=_compilation(given),
         speculation=_speculation(given),
@@ -63,13 +57,6 @@ def relevant_variables(environment: Mapping[str, str]) -> dict[str, str]:
 def variable_names() -> list[str]:
     sized = listed("variables", "integer") + listed("variables", "text")
     return sized + listed("unsized", "variables")
-
-
-def _plain_fields(given: GivenFlags) -> Iterator[tuple[str, Any]]:
-    for field in (field for field in fields(ServeOptions) if field.metadata):
-        sources = field.name.replace("_", "-"), *field.metadata["other_sources"]
-        if (value := given.read(field.metadata["reader"], *sources)) is not None:
-            yield field.name, value
 
 
 def _translate_old_flags(given: GivenFlags) -> None:
