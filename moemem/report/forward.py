@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from moemem.report import Cell, Heading, Marked, ReportBlock, Table
+from moemem.results import ENGINE_TITLES
 from moemem.results.forward import Forward, ForwardCheck, WorkspaceCheck
 
-_NAMES = {"moemem": "moemem", "vllm": "vLLM"}
 _UNITS = "The workspace in bytes. Padding is the part of it that is kept for filler rows."
 
 
 def forward_blocks(forward: Forward) -> Iterator[ReportBlock]:
     for check in forward.checks:
-        layer = f"{_NAMES[check.layer]} {check.version}'s layer ({check.kernel})"
+        maker = ENGINE_TITLES.get(check.layer, check.layer)
+        layer = f"{maker} {check.version}'s layer ({check.kernel})"
         outcome = "passed" if check.passed else "FAILED"
         yield Heading(f"Forward pass through {layer}: {outcome}", [_UNITS])
         yield _workspaces(check)

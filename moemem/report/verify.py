@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from moemem.report import Banner, Cell, Heading, Marked, Report, ReportBlock, Table, audit, strong
 from moemem.report.budget import gib
 from moemem.report.forward import forward_blocks
+from moemem.results import ENGINE_TITLES
 from moemem.results.verify import (
     BackendCheck,
     Choice,
@@ -13,13 +14,14 @@ from moemem.results.verify import (
     StartCheck,
     Total,
     VerifyResult,
+    engine_of,
 )
 
-_NAMES = {"transformers": "transformers", "vllm": "vLLM", "sglang": "SGLang"}
 _PROVES = {
     "transformers": "transformers proves gating, widths and scales, but not what vLLM allocates.",
-    "vllm": "vLLM proves what the installed release creates, before any repacking.",
-    "sglang": "SGLang proves what the installed release creates, before any repacking.",
+} | {
+    name: f"{title} proves what the installed release creates, before any repacking."
+    for name, title in ENGINE_TITLES.items()
 }
 _VERDICTS = (
     Banner("Passed.", "good"),
@@ -72,8 +74,8 @@ def _start(start: StartCheck, rank: int | None) -> Iterator[ReportBlock]:
 
 
 def _check(check: BackendCheck) -> Iterator[ReportBlock]:
-    backend = f"{_NAMES[check.backend]} {check.backend_version}"
-    engine = _NAMES["vllm" if check.backend == "transformers" else check.backend]
+    backend = f"{ENGINE_TITLES.get(check.backend, check.backend)} {check.backend_version}"
+    engine = ENGINE_TITLES[engine_of(check.backend)]
     prediction = f"the prediction for {engine} {check.engine_version}"
     if check.total is None:
         lead = (

@@ -12,6 +12,11 @@ Backend = Literal["transformers", "vllm", "sglang"]
 Peers = Literal["none", "real", "stand_ins"]
 
 
+def engine_of(backend: Backend | None) -> str:
+    """Whose prediction its layers are held to. transformers' stand for vLLM's."""
+    return "vllm" if backend in (None, "transformers") else str(backend)
+
+
 class SizeCheck(Record):
     predicted_bytes: int
     measured_bytes: int  # as requested of the allocator; on the meta device, from the shapes

@@ -51,7 +51,8 @@ def printing(log, **chosen):
 def verify(monkeypatch, tmp_path):
     monkeypatch.setattr("moemem.hardware.local.local_gpu", lambda: find_gpu("H100"))
     api = sys.modules[moemem.verify.__module__]
-    monkeypatch.setattr(api, "installed_version", lambda _: "0.5.17")
+    for module in (api, api.sglang_start):
+        monkeypatch.setattr(module, "installed_version", lambda _: "0.5.17")
 
     def verify(script, *arguments):
         child = (sys.executable, "-c", REQUEST + script, str(tmp_path / "seen"))

@@ -8,11 +8,12 @@ from typing import Any
 from moemem.api.arguments import Environment, Flags, check_types, variables_of
 from moemem.api.inputs import ASSUMED_GPU, find_card, load_source, make_launch
 from moemem.api.verify.forward import measure_forward
-from moemem.api.verify.sglang_start import verify_sglang_start
-from moemem.api.verify.start import verify_engine
+from moemem.api.verify.sglang_start import start_sglang
+from moemem.api.verify.start import StartRequest, start_vllm
 from moemem.engines import Change, Deployment, find_engine
 from moemem.engines.vllm.deployment import VllmDeployment
 from moemem.errors import InputError
+from moemem.launch import Launch
 from moemem.measure.device import (
     cuda_device,
     gpu_of,
@@ -21,7 +22,7 @@ from moemem.measure.device import (
     require_extra,
 )
 from moemem.model.blocks.feed_forward import Experts
-from moemem.results.verify import Backend, ModelCheck, VerifyResult
+from moemem.results.verify import Backend, BackendCheck, ModelCheck, VerifyResult, engine_of
 from moemem.sources.load import Source
 
 # Non-gated with per-tensor scales, gated with block scales, and gated with per-tensor scales.
@@ -31,6 +32,8 @@ BUILT_IN = (
     "mistralai/Mixtral-8x7B-v0.1",
 )
 ASSUMED_QUANTIZATION = "fp8"
+# These are no part of the seam, since the code that measures may import no engine.
+_STARTS = {"vllm": start_vllm, "sglang": start_sglang}
 
 
 def verify(
@@ -60,39 +63,69 @@ def verify(
     )
     for model in models:
         check_types({"model": model})
-    if not gpu and (engine or forward_tokens is not None):
-        raise InputError(f"{'--engine' if engine else '--forward'} needs --gpu.")
+    runs_forward = forward_tokens is not None
+    _check_switches(gpu, backend, engine, all_layers, runs_forward, record is not None)
+    launch = make_launch(flags, environment, engine_version, engine_of(backend))
+    if not engine:
+        return _verify_layers(
+            models or BUILT_IN, launch, backend, gpu, all_layers, rank, forward_tokens, progress
+        )
+    if not models:
+        raise InputError("--engine needs a MODEL to start.")
+
+    request = StartRequest(models, launch, variables_of(environment), rank, record, progress)
+    card, checks = _STARTS[launch.engine](request)
+    warnings = (warning for each in checks if each.engine for warning in each.engine.warnings)
+    return VerifyResult(
+        engine=launch.engine, gpu=card.name, models=checks, warnings=tuple(dict.fromkeys(warnings))
+    )
+
+
+def _check_switches(
+    gpu: bool, backend: Backend | None, starts: bool, all_layers: bool, forward: bool, record: bool
+) -> None:
     is_sglang = backend == "sglang"
-    if engine and ((backend and not is_sglang) or all_layers or forward_tokens is not None):
+    if not gpu and (starts or forward):
+        raise InputError(f"{'--engine' if starts else '--forward'} needs --gpu.")
+    if starts and ((backend and not is_sglang) or all_layers or forward):
         raise InputError(
             "--engine takes neither --all-layers nor --forward, and no --backend but sglang."
         )
-    if is_sglang and not (gpu and forward_tokens is None and record is None):
+    if is_sglang and (not gpu or forward or record):
         raise InputError("--backend sglang needs --gpu, and takes neither --forward nor --record.")
-    if record is not None and not engine:
+    if record and not starts:
         raise InputError("--record goes with --engine.")
-    if is_sglang:
-        engine_version = engine_version or installed_version("sglang")
-    launch = make_launch(flags, environment, engine_version, "sglang" if is_sglang else None)
-    if engine and is_sglang:
-        return verify_sglang_start(models, launch, rank, progress)
-    if engine:
-        return verify_engine(models, launch, variables_of(environment), rank, record, progress)
+
+
+def _verify_layers(
+    models: Sequence[str],
+    launch: Launch,
+    backend: Backend | None,
+    gpu: bool,
+    all_layers: bool,
+    rank: int,
+    forward_tokens: Sequence[int] | None,
+    progress: Callable[[Sequence[Any]], Iterable[Any]],
+) -> VerifyResult:
     deploy = find_engine(launch.engine).deploy
     asked = deploy(launch, find_card(ASSUMED_GPU))
     chosen = asked.layout.rank(rank)
-    sources = [_load_moe(name, asked) for name in models or BUILT_IN]
+    sources = [_load_moe(name, asked) for name in models]
     require_extra()
     from moemem.api.verify.layers import META, LayerRequest, check_layers
 
     request = LayerRequest(chosen, cuda_device() if gpu else META, all_layers, progress)
     asked = deploy(asked.launch, gpu_of(request.device)) if gpu else asked
-    # transformers has none of an old release's faults, so only vLLM's check follows that release.
-    deployments: dict[Backend, Deployment] = {"sglang" if is_sglang else "transformers": asked}
-    if backend == "vllm" or (gpu and not is_sglang and is_installed("vllm")):
-        installed = Change(version=engine_version or installed_version("vllm"))
-        deployments["vllm"] = asked.changed(installed)
-    served = deployments.get("vllm", asked)
+    backends: list[Backend] = [backend or "transformers"]
+    served = asked
+    if backend == launch.engine or (gpu and is_installed(launch.engine)):
+        backends += [] if backend else ["vllm"]
+        served = asked.changed(Change(version=launch.version or installed_version(launch.engine)))
+
+    def check(name: Backend, source: Source) -> BackendCheck:
+        # transformers has none of an old release's faults, so it is not held to the installed one.
+        deployment = asked if name == "transformers" else served
+        return check_layers(name, source, _quantized(source, deployment), request)
 
     def with_layers(source: Source) -> ModelCheck:
         return ModelCheck(
@@ -101,14 +134,11 @@ def verify(
             layout=str(asked.layout),
             rank=rank,
             assumed_quantization=_assumed(source, asked),
-            checks=tuple(
-                check_layers(name, source, _quantized(source, deployments[name]), request)
-                for name in ([backend] if backend else deployments)
-            ),
+            checks=tuple(check(name, source) for name in backends),
         )
 
     def with_forward(result: ModelCheck, source: Source) -> ModelCheck:
-        if forward_tokens is None or any(check.status == "refused" for check in result.checks):
+        if forward_tokens is None or any(each.status == "refused" for each in result.checks):
             return result
         running = _quantized(source, served)
         assert isinstance(running, VllmDeployment)

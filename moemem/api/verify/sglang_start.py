@@ -1,49 +1,38 @@
 """`verify --gpu --engine --backend sglang`: start the installed SGLang beside `fit`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from moemem.api.audit import compare_start
 from moemem.api.fit import fit_source
 from moemem.api.inputs import deploy, find_card, load_source
 from moemem.api.verify.blind import require_a_conclusion
-from moemem.api.verify.start import draft_checkpoint
+from moemem.api.verify.start import StartRequest, draft_checkpoint
 from moemem.engines import Deployment
-from moemem.errors import InputError, UnsupportedError
-from moemem.launch import Launch
+from moemem.errors import UnsupportedError
+from moemem.hardware import Gpu
+from moemem.measure.device import installed_version
 from moemem.measure.processes import Checkpoint
 from moemem.measure.sglang.runs import start_scheduler
 from moemem.results.fit import FitResult
-from moemem.results.verify import Choice, ModelCheck, StartCheck, VerifyResult
+from moemem.results.verify import Choice, ModelCheck, StartCheck
 from moemem.sources.load import Source
 
 
-def verify_sglang_start(
-    models: Sequence[str],
-    launch: Launch,
-    rank: int,
-    progress: Callable[[Sequence[str]], Iterable[str]],
-) -> VerifyResult:
-    if not models:
-        raise InputError("--engine needs a MODEL to start.")
-    deployment = deploy(launch, find_card(None))
-    deployment.layout.rank(rank)  # rejects one that the layout lacks
+def start_sglang(request: StartRequest) -> tuple[Gpu, tuple[ModelCheck, ...]]:
+    version = request.launch.version or installed_version("sglang")
+    deployment = deploy(request.launch._replace(version=version), find_card(None))
+    deployment.layout.rank(request.rank)  # rejects one that the layout lacks
     if deployment.layout.gpus > 1:
         raise UnsupportedError(
             f"moemem starts SGLang on one GPU only. Start {deployment.layout} yourself, and give "
             "its log to `moemem audit`."
         )
     # Every model is read and predicted first, so nothing that SGLang reports can flow back.
-    sources = [load_source(name, deployment) for name in models]
+    sources = [load_source(name, deployment) for name in request.models]
     predictions = [fit_source(source, deployment) for source in sources]
-    steps = progress([f"Starting SGLang with {source.name}" for source in sources])
-    checks = tuple(
-        _start(source, deployment, prediction)
-        for _, source, prediction in zip(steps, sources, predictions, strict=True)
-    )
-    warnings = dict.fromkeys(warning for each in predictions for warning in each.warnings)
-    return VerifyResult(
-        engine=launch.engine, gpu=deployment.gpu.name, models=checks, warnings=tuple(warnings)
-    )
+    steps = request.progress([f"Starting SGLang with {source.name}" for source in sources])
+    starts = zip(steps, sources, predictions, strict=True)
+    return deployment.gpu, tuple(_start(source, deployment, each) for _, source, each in starts)
 
 
 def _start(source: Source, deployment: Deployment, prediction: FitResult) -> ModelCheck:

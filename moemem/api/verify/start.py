@@ -9,18 +9,28 @@ from moemem.api.verify.blind import BlindPrediction, compare, predict_blind
 from moemem.api.verify.record import append_row, check_writable, row_of
 from moemem.engines import Deployment
 from moemem.engines.vllm.deployment import VllmDeployment, deploy
-from moemem.errors import InputError, MoememError, UnsupportedError
+from moemem.errors import MoememError, UnsupportedError
+from moemem.hardware import Gpu
 from moemem.launch import Launch
 from moemem.measure.device import installed_version, visible_gpus
 from moemem.measure.processes import Checkpoint
 from moemem.measure.vllm.start import PhaseProgress, start_engine
 from moemem.model.drafts import needs_draft
-from moemem.results.verify import ModelCheck, Peers, VerifyResult
+from moemem.results.verify import ModelCheck, Peers
 from moemem.sources.load import Source, read_config
 from moemem.sources.locate import locate
 from moemem.sources.processor import processor_files
 
 _NO_ENCODER = "--language-model-only starts it without its encoder."
+
+
+class StartRequest(NamedTuple):
+    models: Sequence[str]
+    launch: Launch
+    environment: Mapping[str, str]  # all that the caller gave, for the engine's process
+    rank: int
+    record: str | os.PathLike[str] | None
+    progress: PhaseProgress
 
 
 class _Prepared(NamedTuple):
@@ -30,17 +40,9 @@ class _Prepared(NamedTuple):
     draft: Checkpoint | None
 
 
-def verify_engine(
-    models: Sequence[str],
-    launch: Launch,
-    environment: Mapping[str, str],
-    rank: int,
-    record: str | os.PathLike[str] | None,
-    progress: PhaseProgress,
-) -> VerifyResult:
+def start_vllm(request: StartRequest) -> tuple[Gpu, tuple[ModelCheck, ...]]:
     """Start each model in turn, on dummy weights and with `vllm serve`'s defaults."""
-    if not models:
-        raise InputError("--engine needs a MODEL to start.")
+    models, launch, environment, rank, record, progress = request
     installed = installed_version("vllm")
     launch = launch._replace(version=launch.version or installed)
     deployment = deploy(launch, find_card(None))
@@ -73,11 +75,7 @@ def verify_engine(
         return result
 
     # Every model is read and predicted first: a fault should show before minutes are spent.
-    checks = tuple(map(check, list(map(prepare, models))))
-    warnings = dict.fromkeys(
-        warning for model in checks if model.engine for warning in model.engine.warnings
-    )
-    return VerifyResult(gpu=deployment.gpu.name, models=checks, warnings=tuple(warnings))
+    return deployment.gpu, tuple(map(check, list(map(prepare, models))))
 
 
 def _peers(deployment: VllmDeployment, rank: int) -> Peers:
