@@ -5,8 +5,9 @@ from collections import Counter
 from moemem.model.tensors import Role
 from moemem.results import Parallelism
 from moemem.results.estimate import MoeLayer, TensorSize, Weights
+from moemem.weights.experts import ExpertShard
 from moemem.weights.layout import Layout
-from moemem.weights.rank import ExpertShard, Part, RankWeights
+from moemem.weights.rank import Part, RankWeights
 from moemem.weights.tensors import Tensor, total_bytes
 
 

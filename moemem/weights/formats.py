@@ -1,6 +1,6 @@
 """How each format holds a matrix: packed weights, scales and zero points. Blind to ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from moemem.model.quantization import BYTE_PACKED, ONLINE, Scheme
@@ -24,12 +24,15 @@ class Matrix(NamedTuple):
         return sum(self.parts)
 
 
-def store(matrix: Matrix, scheme: Scheme | None) -> Iterator[Stored]:
+def store(matrix: Matrix, scheme: Scheme | None, *, narrow_zeros: bool = False) -> Iterator[Stored]:
+    """With `narrow_zeros`, GPTQ's packed zero points get the matrix's dtype."""
     if scheme is None:
         return iter([("weight", (matrix.rows, matrix.columns), matrix.dtype)])
     if scheme.element in ("fp8", "int8"):
         return _eight_bit(matrix, scheme)
-    return _integer(matrix, scheme) if scheme.element == "int" else _microscaled(matrix, scheme)
+    if scheme.element == "int":
+        return _integer(matrix, scheme, narrow_zeros and scheme.method == "gptq")
+    return _microscaled(matrix, scheme)
 
 
 def _one_for_each_part(matrix: Matrix) -> tuple[int, ...]:
@@ -70,7 +73,7 @@ def _microscaled(matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
             yield leaf, _one_for_each_part(matrix), "float32"
 
 
-def _integer(matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
+def _integer(matrix: Matrix, scheme: Scheme, narrow_zeros: bool) -> Iterator[Stored]:
     rows, columns, in_a_word = matrix.rows, matrix.columns, 32 // scheme.bits
     groups = columns // scheme.block[1] if scheme.scales == "group" else 1
     if scheme.method == "compressed-tensors":
@@ -89,12 +92,12 @@ def _integer(matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
         awq, gptq = (columns, rows // in_a_word), (columns // in_a_word, rows)
         yield "qweight", awq if scheme.method == "awq" else gptq, "int32"
         yield "scales", (groups, rows), matrix.dtype
-        yield "qzeros", (groups, rows // in_a_word), "int32"
+        yield "qzeros", (groups, rows // in_a_word), matrix.dtype if narrow_zeros else "int32"
 
 
-def repack_for_marlin(matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
+def repack_for_marlin(stored: Iterable[Stored], matrix: Matrix, scheme: Scheme) -> Iterator[Stored]:
     """Marlin wants FP8's scales in 16 bits, one for each row and block of columns."""
-    for leaf, shape, dtype in store(matrix, scheme):
+    for leaf, shape, dtype in stored:
         if scheme.element == "fp8" and leaf.startswith("weight_scale"):
             blocks = shape[1] if scheme.scales == "block" else 1
             yield leaf, (blocks, matrix.rows), matrix.dtype

@@ -20,7 +20,9 @@ def module_tensors(
         return
     parts = tuple(local_size(part, tp) for part in module.outputs)
     matrix = Matrix(parts, local_size(module.inputs, tp), dtype)
-    stored = repack_for_marlin(matrix, scheme) if scheme and marlin else store(matrix, scheme)
+    stored = store(matrix, scheme)
+    if scheme and marlin:
+        stored = repack_for_marlin(stored, matrix, scheme)
     for leaf, shape, element in stored:
         yield tensor(f"{module.name}.{leaf}", module.role, shape, element)
     if module.bias:

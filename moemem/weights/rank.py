@@ -6,34 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from moemem.model.blocks.feed_forward import Experts
-from moemem.model.quantization import Scheme
 from moemem.model.tensors import Role
-from moemem.weights.formats import WEIGHT_LEAVES
+from moemem.weights.experts import ExpertShard
 from moemem.weights.layout import Rank
 from moemem.weights.tensors import Tensor, allocated_bytes
-
-
-class ExpertShard(NamedTuple):
-    block: Experts
-    scheme: Scheme | None  # as stored, after any change of block or group size
-    kernel: str
-    count: int  # type: ignore[assignment]  # on this rank; it hides tuple.count
-    total_count: int  # on all ranks, with redundant copies
-    width: int  # this and the next two are what the kernel runs on, after all padding
-    hidden: int
-    w13_rows: int
-    tensors: tuple[Tensor, ...]  # as created, after online quantization
-    loaded: tuple[Tensor, ...]  # after repacking
-    unpadded: tuple[int, int]  # width and hidden size
-    created: tuple[int, int]  # the same in `tensors`
-    padding_bytes: int  # within `tensors`
-    doubled_bytes: int  # within `tensors`: a gate's half of w13, for experts that have no gate
-
-    def weight(self, which: str) -> Tensor:
-        """`w13` or `w2`, without scales."""
-        names = [f"{which}_{leaf}" for leaf in WEIGHT_LEAVES]
-        return next(tensor for tensor in self.tensors if tensor.name in names)
 
 
 class Part(NamedTuple):

@@ -1,6 +1,6 @@
 """The rows of `model_specs/vllm/kernels.toml`, which says what each field means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -55,6 +55,7 @@ class KernelRow(NamedTuple):
     acts: Sequence[str] | None = None
     pad: Sequence[int] = (1, 1)
     repad: Sequence[int] = (1, 1)
+    tiles: Mapping[str, Sequence[int]] = {}
     ungated: int | None = None
 
 

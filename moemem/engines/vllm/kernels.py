@@ -1,7 +1,7 @@
 """Which MoE kernel vLLM picks, and so how the experts are padded."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from moemem.engines.vllm.all2all import ALL_GATHER, BATCHED_ALL_TO_ALL
 from moemem.engines.vllm.build import Build
@@ -16,6 +16,7 @@ from moemem.engines.vllm.releases import Release
 from moemem.errors import Refused, UnsupportedError
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.quantization import BYTE_PACKED, Scheme
+from moemem.weights.experts import Sizes
 
 EMULATION = "emulation"  # it widens the experts to 16 bits in every step
 _FLASHINFER_MODES = {
@@ -30,17 +31,9 @@ _TRTLLM_LORA = ("16bit", "mxfp4_weight_only")
 _BATCHED_KERNELS = ("flashinfer_cutedsl", "deep_gemm", "cutlass", "triton", "marlin", "humming")
 
 
-class Kernel(NamedTuple):
-    name: KernelName
-    pad: Sequence[int]  # multiples for the expert width and the hidden size, as created
-    repad: Sequence[int]  # the same, after loading
-
-
-def choose_kernel(
-    block: Experts, scheme: Scheme | None, width: int, hidden: int, build: Build
-) -> Kernel:
-    """`width` and `hidden` are one rank's, before padding."""
-    weight_format, facts = _format(scheme), _facts(block, scheme, width, hidden, build)
+def choose_kernel(block: Experts, scheme: Scheme | None, sizes: Sizes, build: Build) -> KernelRow:
+    """`sizes` are before padding."""
+    weight_format, facts = _format(scheme), _facts(block, scheme, sizes, build)
     able = [
         row
         for row in kernel_rows(weight_format)
@@ -57,11 +50,11 @@ def choose_kernel(
         unasked = (row for row in able if row.auto <= facts and not row.on_request)
         chosen = [row for row in unasked if row.name not in barred]
     if not chosen:
-        raise _no_kernel(wanted, scheme, width, able, build)
+        raise _no_kernel(wanted, scheme, sizes.width, able, build)
     row = chosen[0]
     if row.ungated and not block.gated:
-        return Kernel(row.name, row.pad, (row.ungated, row.repad[1]))
-    return Kernel(row.name, row.pad, row.repad)
+        return row._replace(repad=(row.ungated, row.repad[1]))
+    return row
 
 
 def _able_to_serve(rows: list[KernelRow], weight_format: str, build: Build) -> list[KernelRow]:
@@ -77,10 +70,10 @@ def _able_to_serve(rows: list[KernelRow], weight_format: str, build: Build) -> l
     return rows
 
 
-def marlin_takes(scheme: Scheme, width: int, hidden: int, release: Release) -> bool:
+def marlin_takes(scheme: Scheme, sizes: Sizes, release: Release) -> bool:
     group = scheme.block[1]
     tile = group if release.weights.marlin_pads_tiles else max(64, group)
-    return hidden % 128 == 0 and width % tile == 0 and group in (1, 32, 64, 128)
+    return sizes.hidden % 128 == 0 and sizes.width % tile == 0 and group in (1, 32, 64, 128)
 
 
 def _format(scheme: Scheme | None) -> str:
@@ -98,9 +91,7 @@ def _format(scheme: Scheme | None) -> str:
     return "mxfp4_weight_only" if weight_only else scheme.element
 
 
-def _facts(
-    block: Experts, scheme: Scheme | None, width: int, hidden: int, build: Build
-) -> set[Fact]:
+def _facts(block: Experts, scheme: Scheme | None, sizes: Sizes, build: Build) -> set[Fact]:
     layout = build.layout
     plain_all2all = build.all2all_backend in (None, ALL_GATHER)
     # TRT-LLM's kernels route by themselves, by a few fixed rules, unless all-to-all has done it.
@@ -113,9 +104,9 @@ def _facts(
         Fact.NO_DP: layout.dp == 1,
         Fact.PLAIN_ALL2ALL: plain_all2all,
         Fact.FUSED_ROUTING: (known_rule or not plain_all2all) and not build.enable_eplb,
-        Fact.HIDDEN_OF_512: hidden % 512 == 0,
+        Fact.HIDDEN_OF_512: sizes.hidden % 512 == 0,
         Fact.TP_BELOW_8: layout.tp < 8,
-        Fact.WHOLE_TILES: not block.gated or width % 64 == 0,
+        Fact.WHOLE_TILES: not block.gated or sizes.width % 64 == 0,
     }
     if scheme:
         weight_only = scheme.activations == "unquantized"
@@ -127,7 +118,7 @@ def _facts(
             Fact.COMPRESSED_TENSORS: scheme.method == "compressed-tensors",
             Fact.NOT_QUARK: scheme.method != "quark",
             Fact.MARLIN_SHAPE: scheme.method != BYTE_PACKED
-            and marlin_takes(scheme, width, hidden, build.release),
+            and marlin_takes(scheme, sizes, build.release),
         }
     return {fact for fact, holds in facts.items() if holds}
 

@@ -48,6 +48,7 @@ class ServeOptions:
     hf_overrides: Mapping[str, Any] = field(default_factory=dict)
     dtype: str | None = _flag(values.dtype)
     quantization: str | None = _flag(str.lower)
+    allow_deprecated_quantization: bool = _flag(boolean, default=False)
     load_format: str | None = _flag(str.lower)
     trust_remote_code: bool = _flag(boolean, default=False)
 

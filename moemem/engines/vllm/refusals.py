@@ -22,6 +22,7 @@ def check_building(model: Model, deployment: VllmDeployment) -> None:
     if local > deployment.layout.dp > 1:
         raise Refused(f"--data-parallel-size-local {local} exceeds --data-parallel-size.")
     _check_architecture(model, deployment)
+    _check_method(model, deployment)
     _check_experts(model, deployment)
     _check_kv_heads(model, deployment)
     _check_sparse_attention(model, deployment)
@@ -69,6 +70,13 @@ def _check_model_code(model: Model, deployment: VllmDeployment) -> None:
             f"{model.architecture} decodes by diffusion, and moemem has no rule for that sampler's "
             "memory. `moemem estimate` gives its weights."
         )
+
+
+def _check_method(model: Model, deployment: VllmDeployment) -> None:
+    release, method = deployment.release, model.quantization.method if model.quantization else None
+    is_allowed = deployment.options.allow_deprecated_quantization
+    if method in release.support.deprecated_methods and not is_allowed:
+        raise Refused(f"vLLM {release} loads {method} only with --allow-deprecated-quantization.")
 
 
 def _check_experts(model: Model, deployment: VllmDeployment) -> None:
@@ -187,6 +195,14 @@ def _check_parallelism(model: Model, deployment: VllmDeployment) -> None:
     options, layout, release = deployment.options, deployment.layout, deployment.release
     if layout.gpus % deployment.nodes:
         raise Refused(f"--nnodes {deployment.nodes} does not divide the {layout.gpus} GPUs.")
+    fewest = min((block.count for block in model.blocks(Experts)), default=layout.ep)
+    if fewest < layout.ep and not options.enable_eplb:
+        # vLLM constructs such a rank. Then marlin_moe.py divides by its count of experts,
+        # moe_permute_unpermute.py asserts one, and 0.11's default_loader.py misses their weights.
+        raise Refused(
+            f"{fewest} experts leave some of {layout.ep} ranks with none, which vLLM's kernels do "
+            "not provide for. Use fewer ranks, or leave out --enable-expert-parallel."
+        )
     if options.enable_dbo and options.all2all_backend not in release.support.dbo_backends:
         backends = " or ".join(release.support.dbo_backends)
         raise Refused(f"--enable-dbo needs --all2all-backend {backends}.")

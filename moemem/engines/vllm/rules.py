@@ -38,6 +38,7 @@ class WeightRules(NamedTuple):
     gptq_zeros_in_16_bits: bool
     widened_modules: Sequence[str]
     widens_all_but_fp8: bool
+    keeps_untiled_scales: bool
     keeps_ngrams_on_host: bool
     w4a8_row_scales: bool
     widens_routers: bool
@@ -58,6 +59,7 @@ class SupportRules(NamedTuple):
     modelopt_nvfp4: int
     modelopt_mxfp8: int
     modelopt_mixed: int
+    deprecated_methods: Sequence[str]
     fp8_kv_cache: int
     block_multiple: int
     sparse_attention_generations: Sequence[int]
@@ -117,6 +119,8 @@ class BudgetRules(NamedTuple):
     indexer_logits_mib: int
     indexer_table_rows: Literal["none", "batch", "decodes"]
     indexers_keep_addresses: bool
+    imported_mla_workspaces: int
+    ragged_prefill_pins_workspace: bool
     shards_sparse_queries: bool
     cutlass_misses_padded_routes: bool
     eagle_ungroups_chunks: bool

@@ -21,6 +21,7 @@ class Vision:
     tokens_per_video: int | None = None
     modalities: tuple[str, ...] = ("image", "video")
     whole_if_heads_do_not_split: bool = False
+    deepstack_levels: int = 0  # inner layers whose output joins the language model's first ones
 
 
 # Encoders that moemem cannot size. The model is then sized only where a command leaves them out.

@@ -41,7 +41,8 @@ def qwen_encoder(model: Config) -> Vision:
         table("visual.pos_embed.weight", config.size("num_position_embeddings"), width),
         *merger("visual.merger", width),
     ]
-    for index in range(len(config.counts("deepstack_visual_indexes"))):
+    levels = len(config.counts("deepstack_visual_indexes"))
+    for index in range(levels):
         ends += merger(f"visual.deepstack_merger_list.{index}", merged)
     layer = (
         *layer_norm("norm1", width),
@@ -62,4 +63,5 @@ def qwen_encoder(model: Config) -> Vision:
         tuple(ends),
         tokens_per_image=16_384,
         tokens_per_video=12_288,
+        deepstack_levels=levels,
     )

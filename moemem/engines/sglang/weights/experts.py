@@ -9,16 +9,14 @@ from moemem.errors import Refused
 from moemem.hardware import SM100
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.quantization import BYTE_PACKED, ONLINE, Scheme
-from moemem.model.tensors import Role
 from moemem.units import round_up
+from moemem.weights.experts import ExpertShard, Sizes, expert_shard
 from moemem.weights.formats import Matrix, Stored, store
-from moemem.weights.rank import ExpertShard
-from moemem.weights.tensors import Tensor, tensor, total_bytes
 
 _SMALLEST_BLOCK, _MARLIN_TILE = 32, 64
 _TILE = 128  # of the TRT-LLM kernels, and of NVFP4's scales
 _NVFP4_GROUP = 16
-_Sizes = tuple[int, int]  # an expert's width on this rank, and that of its input
+_Multiples = tuple[int, int]  # for an expert's width on this rank, and for that of its input
 
 
 def shard_experts(
@@ -36,50 +34,30 @@ def shard_experts(
         )
     if scheme and scheme.element == "int8":
         raise Refused("SGLang has no CUDA kernel for this checkpoint's INT8 experts.", kind="flags")
-    count = total // layout.ep + build.fuses_shared_expert
-    exact = block.width // layout.expert_tp, block.latent_size or hidden
+    exact = Sizes(block.width // layout.expert_tp, block.latent_size or hidden)
     runner = build.runner or _runner_of(scheme, build)
     if scheme:
         _check_runner(scheme, runner, exact, build)
-    created = _padded(exact, _multiples(block, scheme, runner, build))
-    loaded = _padded(created, _multiples_after_loading(block, scheme, runner))
+    created = exact.padded(_multiples(block, scheme, runner, build))
+    loaded = created.padded(_multiples_after_loading(block, scheme, runner))
     scheme = scheme and _fit_scales(scheme, created, runner, build)
     runner = "triton" if scheme and scheme.method == BYTE_PACKED else runner
-    halves = 2 if block.gated else 1
-    is_fp8_method = scheme is not None and scheme.method in ("fp8", ONLINE)
-    created_halves = 2 if is_fp8_method and rules_of(build.release).doubles_ungated_w13 else halves
-
-    def tensors(sizes: _Sizes, halves: int, *, repacked: bool = False) -> tuple[Tensor, ...]:
-        w13 = Matrix((sizes[0],) * halves, sizes[1], build.dtype, is_expert=True)
-        w2 = Matrix((sizes[1],), sizes[0], build.dtype, is_expert=True)
+    schemes = {"w13": scheme, "w2": scheme}
+    if scheme and scheme.scales == "block":
         # Only the expert's width gets finer blocks, and that is w13's rows and w2's columns.
-        w2_scheme = (
-            scheme._replace(block=scheme.block[::-1])
-            if scheme and scheme.scales == "block"
-            else scheme
-        )
-        stored = _repacked if repacked else _created
-        return tuple(
-            tensor(f"{name}_{leaf}", Role.ROUTED_EXPERTS, (count, *shape), element)
-            for name, matrix, its_scheme in (("w13", w13, scheme), ("w2", w2, w2_scheme))
-            for leaf, shape, element in stored(matrix, block, its_scheme, runner, build)
-        )
-
-    as_created, undoubled = tensors(created, created_halves), total_bytes(tensors(created, halves))
-    return ExpertShard(
+        schemes["w2"] = scheme._replace(block=scheme.block[::-1])
+    is_fp8_method = scheme is not None and scheme.method in ("fp8", ONLINE)
+    return expert_shard(
         block,
         scheme,
         runner,
-        count,
-        total + build.fuses_shared_expert,
-        *loaded,
-        w13_rows=created_halves * loaded[0],
-        tensors=as_created,
-        loaded=tensors(loaded, created_halves, repacked=True),
+        build.dtype,
+        count=total // layout.ep + build.fuses_shared_expert,
+        total_count=total + build.fuses_shared_expert,
         unpadded=exact,
-        created=created,
-        padding_bytes=undoubled - total_bytes(tensors(exact, halves)),
-        doubled_bytes=total_bytes(as_created) - undoubled,
+        created=(created, lambda name, w: _created(w, block, schemes[name], runner, build)),
+        loaded=(loaded, lambda name, w: _repacked(w, block, schemes[name], runner, build)),
+        doubles_w13=is_fp8_method and rules_of(build.release).doubles_ungated_w13,
     )
 
 
@@ -104,7 +82,7 @@ def _runner_of(scheme: Scheme | None, build: Blueprint) -> str:
     return "deep_gemm" if build.a2a_backend and is_fp8 else "triton"
 
 
-def _check_runner(scheme: Scheme, runner: str, sizes: _Sizes, build: Blueprint) -> None:
+def _check_runner(scheme: Scheme, runner: str, sizes: Sizes, build: Blueprint) -> None:
     """From modelopt_quant.py and mxfp4_flashinfer_cutlass_moe.py."""
     kind, generation = (scheme.method, scheme.element), build.capability // 10
     if kind == ("modelopt", "nvfp4") and generation < SM100 and "marlin" not in runner:
@@ -113,18 +91,14 @@ def _check_runner(scheme: Scheme, runner: str, sizes: _Sizes, build: Blueprint) 
             kind="flags",
         )
     is_cutlass = runner == "flashinfer_mxfp4" and generation != SM100
-    if kind == ("fp8", "mxfp4") and is_cutlass and _padded(sizes, (_TILE, _TILE)) != sizes:
+    if kind == ("fp8", "mxfp4") and is_cutlass and sizes.padded((_TILE, _TILE)) != sizes:
         raise Refused(
-            f"Each rank's expert width, {sizes[0]}, is not a multiple of {_TILE}, which the "
+            f"Each rank's expert width, {sizes.width}, is not a multiple of {_TILE}, which the "
             f"{runner} runner needs on this card."
         )
 
 
-def _padded(sizes: _Sizes, multiples: _Sizes) -> _Sizes:
-    return round_up(sizes[0], multiples[0]), round_up(sizes[1], multiples[1])
-
-
-def _multiples(block: Experts, scheme: Scheme | None, runner: str, build: Blueprint) -> _Sizes:
+def _multiples(block: Experts, scheme: Scheme | None, runner: str, build: Blueprint) -> _Multiples:
     """From layers/moe/fused_moe_triton/layer.py, and each format's `create_weights`."""
     if scheme and scheme.element == "mxfp4" and runner == "marlin":
         return _TILE, 256
@@ -138,7 +112,7 @@ def _multiples(block: Experts, scheme: Scheme | None, runner: str, build: Bluepr
     return rules_of(build.release).gated_nvfp4_tile if is_modelopt_fp4 and block.gated else _TILE, 1
 
 
-def _multiples_after_loading(block: Experts, scheme: Scheme | None, runner: str) -> _Sizes:
+def _multiples_after_loading(block: Experts, scheme: Scheme | None, runner: str) -> _Multiples:
     if runner == "triton_kernel" and scheme:  # Hopper's swizzled layout
         return _TILE, 256
     if scheme and scheme.element == "nvfp4" and runner == "marlin":
@@ -146,7 +120,7 @@ def _multiples_after_loading(block: Experts, scheme: Scheme | None, runner: str)
     return (_TILE, _TILE) if _is_plain_mxfp4(scheme) and runner == "flashinfer_mxfp4" else (1, 1)
 
 
-def _fit_scales(scheme: Scheme, sizes: _Sizes, runner: str, build: Blueprint) -> Scheme:
+def _fit_scales(scheme: Scheme, sizes: Sizes, runner: str, build: Blueprint) -> Scheme:
     """What SGLang does with a shard that cuts through the weights that share a scale."""
     (rows, columns), (width, hidden) = scheme.block, sizes
     if scheme.method == "awq" and (width % max(_MARLIN_TILE, columns) or hidden % _TILE):
@@ -176,10 +150,9 @@ def _created(
     # Within an FP8 checkpoint, FP4's scales load as float32, unless Hopper's runners take them.
     widens = scheme and (scheme.element, scheme.method) == ("mxfp4", "fp8")
     is_narrow = runner in ("marlin", "flashinfer_mxfp4") and build.capability // 10 != SM100
-    for leaf, shape, dtype in store(matrix, scheme):
+    for leaf, shape, dtype in store(matrix, scheme, narrow_zeros=True):
         is_widened = widens and not is_narrow and leaf != "weight"
-        is_halved = method == "gptq" and leaf == "qzeros"
-        yield leaf, shape, "float32" if is_widened else matrix.dtype if is_halved else dtype
+        yield leaf, shape, "float32" if is_widened else dtype
     if _has_swizzled_scales(scheme, runner, build):
         yield _swizzled_scales(matrix)
     if (

@@ -20,7 +20,7 @@ from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.feed_forward import Experts
 from moemem.model.blocks.latent import Indexer, LatentAttention
 from moemem.units import FLOAT32, MIB, ceil_div
-from moemem.weights.rank import ExpertShard
+from moemem.weights.experts import ExpertShard
 
 # `determine_chunked_prefill_workspace_size` in layers/attention/mla_attention.py, 0.35.
 _CHUNK_REQUESTS, _CHUNK_BLOCKS_PER_SEQUENCE, _LARGEST_CHUNK = 8, 4, 2**16

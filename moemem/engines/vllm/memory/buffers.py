@@ -9,7 +9,7 @@ from moemem.hardware import SM90, SM100
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.compressed import CompressedAttention
 from moemem.model.blocks.latent import LatentAttention
-from moemem.units import FLOAT32, FP8, HALF, INT32, MIB, ceil_div
+from moemem.units import FLOAT32, FP8, HALF, INT32, MIB, ceil_div, round_up
 from moemem.weights.tensors import total_bytes
 
 # A sparse prefill gathers the cache of this many full-length requests (config/vllm.py, 0.35).
@@ -17,7 +17,10 @@ _SPARSE_PREFILL_REQUESTS, _LONG_CONTEXT = 5, 2**18
 _COMPRESSED_PREFILL_REQUESTS = 4  # PREFILL_CHUNK_SIZE in models/deepseek_v4/attention.py, 0.35
 # The indexer takes as many keys as fit the bytes of those latents (backends/mla/indexer.py, 0.35).
 _INDEX_KEYS_PER_LATENT = 8
-_FLASHINFER_WORKSPACE = 394 * MIB  # the default of VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE
+_FLASHINFER_VARIABLE, _FLASHINFER_WORKSPACE = "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE", 394 * MIB
+_MLA_WORKSPACE = 128 * MIB  # backends/mla/cutlass_mla.py and flashinfer_mla.py
+_RAGGED_PREFILL_DIMS = 192, 256  # of keys and values, which FlashAttention 4 leaves to TRT-LLM
+_CHOICE_TILE = 128
 
 
 def shared_workspace(worker: Worker) -> int:
@@ -56,7 +59,22 @@ def model_buffers(worker: Worker) -> int:
     keeps_states = worker.drafts or worker.rules.always_keeps_draft_states
     if keeps_states and worker.is_last and any(worker.blocks(CompressedAttention)):
         per_token["states for a draft"] = worker.model.residual_streams * worker.hidden_bytes
-    return worker.batch * sum(per_token.values()) + _cache_addresses(worker)
+    if worker.model.vision and worker.weights.has_vision:
+        per_token["DeepStack's inputs"] = worker.model.vision.deepstack_levels * worker.hidden_bytes
+    for_batch = worker.batch * sum(per_token.values())
+    return for_batch + _cache_addresses(worker) + _latent_workspaces(worker)
+
+
+def _latent_workspaces(worker: Worker) -> int:
+    """On SM100, choosing an MLA back end imports them all, and some allocate as they load."""
+    latents = list(worker.blocks(LatentAttention))
+    if worker.generation != SM100 or not latents:
+        return 0
+    size = worker.rules.imported_mla_workspaces * _MLA_WORKSPACE
+    is_ragged = any((b.nope_dim, b.value_dim) == _RAGGED_PREFILL_DIMS for b in latents)
+    if is_ragged and worker.rules.ragged_prefill_pins_workspace:
+        size += worker.deployment.variable(_FLASHINFER_VARIABLE, _FLASHINFER_WORKSPACE)
+    return size
 
 
 def _cache_addresses(worker: Worker) -> int:
@@ -64,8 +82,15 @@ def _cache_addresses(worker: Worker) -> int:
     if not worker.rules.indexers_keep_addresses:
         return 0
     latents = (b for layer in worker.layers for b in layer if isinstance(b, LatentAttention))
-    choices = sum(block.indexer.top_k for block in latents if block.indexer)
-    return min(worker.settings.decode_tokens, worker.batch) * choices * INT32
+    decodes = min(worker.settings.decode_tokens, worker.batch)
+    # The code for pooled keys sizes them for a whole batch, in tiles (models/glm5next/).
+    return INT32 * sum(
+        worker.batch * round_up(indexer.top_k + indexer.pool - 1, _CHOICE_TILE)
+        if indexer.pool > 1
+        else decodes * indexer.top_k
+        for block in latents
+        if (indexer := block.indexer)
+    )
 
 
 def runner_buffers(worker: Worker) -> int:
@@ -105,8 +130,7 @@ def attention_workspace(worker: Worker) -> int:
 
 def _flashinfer_workspaces(worker: Worker) -> int:
     """One grows with a prefill's queries, and on SM100 TRT-LLM's kernels keep a second."""
-    name = "VLLM_FLASHINFER_WORKSPACE_BUFFER_SIZE"
-    least = worker.deployment.variable(name, _FLASHINFER_WORKSPACE)
+    least = worker.deployment.variable(_FLASHINFER_VARIABLE, _FLASHINFER_WORKSPACE)
     queries = [block.heads // worker.tp * block.head_dim for block in worker.blocks(Attention)]
     if not queries:
         return least

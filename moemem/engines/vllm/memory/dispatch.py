@@ -9,7 +9,7 @@ from moemem.engines.vllm.all2all import ALL_GATHER, BATCHED_ALL_TO_ALL, ONE_SIDE
 from moemem.engines.vllm.memory.worker import Worker
 from moemem.results.words import Kind
 from moemem.units import FLOAT32, FP8, HALF, INT32, MIB, round_up
-from moemem.weights.rank import ExpertShard
+from moemem.weights.experts import ExpertShard
 
 _DEEPEP_BUFFER_MIB = 1024  # the default of VLLM_DEEPEP_BUFFER_SIZE_MB
 _DEEPEP_WORKSPACE = 32 * MIB

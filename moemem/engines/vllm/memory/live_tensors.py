@@ -41,8 +41,12 @@ def beside_experts(worker: Worker) -> Channels:
     hidden, live = worker.model.hidden_size, {}
     if any(block.role is Role.SHARED_EXPERTS for block in worker.blocks(Mlp)):
         live["the shared experts' output"] = hidden
-    # A compiled piece spans from one attention to the next, and around MLA it keeps these.
-    for block in worker.blocks(LatentAttention) if worker.settings.compiled else ():
+    if not worker.settings.compiled:
+        return live
+    # A compiled piece spans from one attention to the next, and its caller holds its inputs.
+    for plain in worker.blocks(Attention):
+        live["attention's output"] = plain.heads // worker.tp * plain.head_dim
+    for block in worker.blocks(LatentAttention):
         live["attention's output"] = block.heads // worker.tp * block.value_dim
         live |= _each(hidden, "the piece's residual", "the next piece's")
     return live

@@ -6,7 +6,7 @@ A slot gives each matrix two thin ones: A as long as its input, and B as long as
 from moemem.engines.vllm.architectures import Trait, traits_of
 from moemem.engines.vllm.memory.worker import Worker
 from moemem.model.tensors import Dim, Linear
-from moemem.weights.rank import ExpertShard
+from moemem.weights.experts import ExpertShard
 from moemem.weights.sharding import local_size
 
 

@@ -15,13 +15,15 @@ from moemem.engines.vllm.memory.activations import (
 from moemem.engines.vllm.memory.buffers import shared_workspace
 from moemem.engines.vllm.memory.encoder import encoder_cache, encoder_peak
 from moemem.engines.vllm.memory.worker import Worker
-from moemem.hardware import SM100
-from moemem.units import KIB
+from moemem.hardware import SM90, SM100
+from moemem.units import KIB, MIB
 
 # For each token. GLM-5.2's identical ranks on two DGX Stations with 0.27.1 differed in proportion
 # to the batch, by up to 8 GiB at 32,768 tokens and 32 heads (catid/dgx_station_benchmarks). The
 # cause is not known, and an H200 did not repeat it.
 _COMPILING_HEAD_BYTES = 8 * KIB
+# torch allocates this for its first matrix product, from Hopper on. To 0.26 it is part of the peak.
+_CUBLAS_WORKSPACE = 32 * MIB
 
 
 class Peak(NamedTuple):
@@ -33,11 +35,13 @@ def profiled_peak(worker: Worker) -> Peak:
     """Over what stays allocated. The encoder runs first, then the model, then the sampler."""
     scratch = sampler.profiled_scratch(worker)
     allocated_later = scratch + shared_workspace(worker) + encoder_cache(worker).bytes
-    return _largest(
+    moment, peak = _largest(
         Peak("logits", sampler.sampler_peak(worker)),
         Peak("forward pass", profile_peak(worker) - scratch),
         Peak("encoder", encoder_peak(worker) - allocated_later),
     )
+    counts_cublas = worker.settings.sizing == "peak" and worker.generation >= SM90
+    return Peak(moment, peak + _CUBLAS_WORKSPACE if counts_cublas else peak)
 
 
 def warmed_up_peaks(worker: Worker) -> tuple[Peak, Amount]:

@@ -19,8 +19,9 @@ from moemem.model.blocks.vision import Vision
 from moemem.model.description import BlockT, Model
 from moemem.model.drafts import Draft
 from moemem.model.tensors import Role
+from moemem.weights.experts import ExpertShard
 from moemem.weights.layout import Rank
-from moemem.weights.rank import ExpertShard, RankWeights
+from moemem.weights.rank import RankWeights
 from moemem.weights.tensors import ITEM_BYTES
 
 

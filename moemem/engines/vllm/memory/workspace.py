@@ -13,7 +13,7 @@ from moemem.engines.vllm.memory.worker import Worker
 from moemem.engines.vllm.releases import Release
 from moemem.hardware import SM90
 from moemem.units import FLOAT32, FP8, HALF, round_up
-from moemem.weights.rank import ExpertShard
+from moemem.weights.experts import ExpertShard
 
 # What these allocate was not read, so the prediction gives them a bound of their own.
 UNSIZED_KERNELS: tuple[KernelName, ...] = ("b12x", "flashinfer_b12x")

@@ -40,10 +40,8 @@ def physical_experts(block: Experts, build: Build) -> int:
 
 
 def local_experts(count: int, build: Build, rank: Rank) -> int:
-    """The first ranks take one more where the experts do not divide evenly."""
+    """The first ranks take one more where they do not divide evenly, and the last may get none."""
     layout = build.layout
-    if layout.ep > count:
-        raise Refused(f"{count} experts cannot be spread over {layout.ep} ranks.")
     share, extra = divmod(count, layout.ep)
     return share + (rank.dp * layout.tp + rank.tp < extra)
 

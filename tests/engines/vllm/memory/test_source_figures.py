@@ -67,3 +67,18 @@ def test_the_range_spans_both_samplers_unless_one_is_asked_for():
 def test_latent_experts_need_a_release_that_reads_their_size(release, is_refused):
     result = fit_of(f"nvidia/NVIDIA-Nemotron-3-Ultra-550B-A55B-BF16 H200 {release} -tp 8")
     assert ("latent experts" in (result.refused or "")) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("line", "mib"),
+    [
+        ("zai-org/GLM-5.3-Flash H100 0.31.0 -tp 8 -ep --language-model-only", 748 + 68),
+        ("nvidia/GLM-5.2-NVFP4 B200 0.26.0 -tp 4 -ep", 394 + 128 + 64),
+        ("nvidia/Kimi-K2.5-NVFP4 B200 0.21.0 -tp 4", 128 + 128),
+        ("Qwen/Qwen3-VL-30B-A3B-Instruct H100 0.35.0", 96),
+    ],
+)
+def test_what_a_constructor_allocates_beside_its_parameters(line, mib):
+    # The tensors that stay alive once vLLM has constructed the model on the meta device.
+    result = fit_of(f"{line} --max-num-batched-tokens 8192")
+    assert term_bytes(result, "model_buffers") == pytest.approx(mib * MIB, rel=0.01)
