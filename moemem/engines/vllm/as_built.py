@@ -12,18 +12,16 @@ from moemem.model.description import Model
 from moemem.model.speculation import Speculation, own_draft_layers
 from moemem.model.tensors import MODEL_DTYPE
 
-_CHANGE_BLOCKS = frozenset(
-    {
-        Trait.BFLOAT16_ROUTERS,
-        Trait.FLOAT32_ROUTERS,
-        Trait.INDEXER_ON_EVERY_LAYER,
-        Trait.KEEPS_NARROW_EXPERTS,
-        Trait.KEEPS_STATES_NARROW,
-        Trait.MISREADS_LINEAR_HEADS,
-        Trait.NAMES_EXPERTS_W1,
-        Trait.QUANTIZES_ROUTERS,
-    }
+_CHANGE_MIXERS = frozenset(
+    {Trait.INDEXER_ON_EVERY_LAYER, Trait.KEEPS_STATES_NARROW, Trait.MISREADS_LINEAR_HEADS}
 )
+_CHANGE_BLOCKS = _CHANGE_MIXERS | {
+    Trait.BFLOAT16_ROUTERS,
+    Trait.FLOAT32_ROUTERS,
+    Trait.KEEPS_NARROW_EXPERTS,
+    Trait.NAMES_EXPERTS_W1,
+    Trait.QUANTIZES_ROUTERS,
+}
 
 
 def as_built(model: Model, deployment: VllmDeployment) -> Model:
@@ -64,10 +62,6 @@ def _has_targets(model: Model) -> bool:
 
 
 def _built(block: Block, model: Model, traits: frozenset[Trait]) -> Block:
-    from moemem.model.blocks.latent import LatentAttention  # `estimate` should start fast
-    from moemem.model.blocks.recurrent import DeltaAttention, Mamba2
-
-    latent = next(model.blocks(LatentAttention), None)
     match block:
         case Experts():
             return _experts(block, model, traits)
@@ -77,6 +71,15 @@ def _built(block: Block, model: Model, traits: frozenset[Trait]) -> Block:
             return replace(block, dtype="float32")
         case Router() if Trait.BFLOAT16_ROUTERS in traits:
             return replace(block, dtype=MODEL_DTYPE)
+    return _mixer(block, model, traits) if traits & _CHANGE_MIXERS else block
+
+
+def _mixer(block: Block, model: Model, traits: frozenset[Trait]) -> Block:
+    from moemem.model.blocks.latent import LatentAttention  # `estimate` should start fast
+    from moemem.model.blocks.recurrent import DeltaAttention, Mamba2
+
+    latent = next(model.blocks(LatentAttention), None)
+    match block:
         case LatentAttention() if latent and Trait.INDEXER_ON_EVERY_LAYER in traits:
             return replace(block, indexer=latent.indexer)
         case DeltaAttention() if latent and Trait.MISREADS_LINEAR_HEADS in traits:

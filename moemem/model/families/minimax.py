@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from moemem.model.blocks.base import Layer
 from moemem.model.blocks.feed_forward import Router
-from moemem.model.blocks.recurrent import LightningAttention
 from moemem.model.blocks.vision import (
     Vision,
     clip_layer,
@@ -28,6 +27,8 @@ from moemem.model.families.common import (
 
 
 def minimax_text(config: Config) -> Model:
+    from moemem.model.blocks.recurrent import LightningAttention  # M2 and M3 should start fast
+
     full = attention(config)
     kinds = {
         "full_attention": full,

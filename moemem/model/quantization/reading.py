@@ -93,9 +93,12 @@ def _modelopt_layers(config: Config) -> list[tuple[Patterns, Scheme]]:
     layers = config.section("quantized_layers")
     if not layers.values:
         config.fail("quantized_layers", "an object that gives each quantized module's quant_algo")
-    names: dict[Scheme, list[str]] = defaultdict(list)
+    alike: dict[str, list[str]] = defaultdict(list)  # hundreds of entries hold a few settings
     for name in {fold_experts(name): name for name in layers.values}.values():
-        names[_modelopt_scheme(layers.section(name))].append(name)
+        alike[repr(layers.values[name])].append(name)
+    names: dict[Scheme, list[str]] = defaultdict(list)
+    for group in alike.values():
+        names[_modelopt_scheme(layers.section(group[0]))] += group
     where = f"{config.where}: quantized_layers"
     return [(Patterns(names[scheme], where), scheme) for scheme in names]
 
