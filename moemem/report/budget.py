@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from moemem.report import Bar, Cell, Curve, Heading, Keyed, ReportBlock, Table, strong
 from moemem.report.estimate import components, layer_tables
 from moemem.results.fit import BudgetTerm, FitResult, KvCache, Range
+from moemem.results.words import ENGINE_WORDS
 from moemem.units import GIB
 
 _WEIGHTS = Keyed("Weights", "weights")
@@ -12,7 +13,6 @@ _WORKING = Keyed("Working memory", "working")
 _CACHE = Keyed("KV cache", "cache")
 _MISSING = Keyed("KV lacking", "missing")
 _OUTSIDE = Keyed("Outside the limit", "outside")
-_REQUEST_LIMITS = {"vllm": "--max-num-seqs", "sglang": "max_running_requests"}
 _SMALL_BYTES = GIB // 5  # terms that are surely below this share one row
 _SHORT_OF_KV = ("request_too_long", "state_blocks", "concurrency")
 
@@ -97,8 +97,9 @@ def _capacity(fit: FitResult) -> Iterator[ReportBlock]:
     if not (fit.settings and any(each.requests for each in fit.capacity)):
         return
     where = " in each replica" if fit.replicas > 1 else ""
+    limit = ENGINE_WORDS[fit.engine].request_limit
     note = (
-        f"What the whole deployment's cache holds at once. {_REQUEST_LIMITS[fit.engine]} lets "
+        f"What the whole deployment's cache holds at once. {limit} lets "
         f"{fit.settings.max_num_seqs:,} run{where}."
     )
     if fit.verdict == "does_not_fit":

@@ -8,6 +8,7 @@ from moemem.report.commands import checkpoint_blocks, head_note
 from moemem.report.estimate import place
 from moemem.report.speed import speed_sentences, typical
 from moemem.results.fit import ClosestStart, EngineSettings, FitResult, KvCache, PredictedFailure
+from moemem.results.words import ENGINE_WORDS
 from moemem.units import counted, human_bytes
 
 VERDICTS = {
@@ -50,17 +51,13 @@ def _title(result: FitResult) -> Heading:
         f"{engine} on {result.gpu}, {place(result.layout, result.rank)}"
         + (f", {kernels} MoE back end" if kernels else ""),
     ]
-    if (settings := result.settings) and result.engine == "sglang":
+    if settings := result.settings:
+        words = ENGINE_WORDS[result.engine]
         lines.append(
-            f"Context {settings.max_model_len:,}, chunks of {settings.max_num_batched_tokens:,} "
-            f"tokens, {counted(settings.max_num_seqs, 'running request')}, "
-            f"static fraction {settings.gpu_memory_utilization}"
-        )
-    elif settings:
-        lines.append(
-            f"Context {settings.max_model_len:,}, batch {settings.max_num_batched_tokens:,} "
-            f"tokens, {counted(settings.max_num_seqs, 'sequence')}, "
-            f"utilization {settings.gpu_memory_utilization}"
+            f"Context {settings.max_model_len:,}, "
+            f"{words.batch} {counted(settings.max_num_batched_tokens, 'token')}, "
+            f"{counted(settings.max_num_seqs, words.request)}, "
+            f"{words.utilization} {settings.gpu_memory_utilization}"
         )
     return Heading(result.model, lines)
 
@@ -105,7 +102,7 @@ def _room(result: FitResult, settings: EngineSettings, kv: KvCache) -> Iterator[
     else:
         in_all = f"{kv.requests * result.replicas:,.1f} in all {result.replicas} replicas"
         yield f"Each replica's KV cache ({kv.dtype}) {held}: {in_all}."
-    if result.engine != "sglang":  # it starts with any context, and a warning says what it serves
+    if ENGINE_WORDS[result.engine].needs_room_for_context:
         yield from _longest_context(settings, kv)
 
 

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 import moemem
+from moemem.results.words import ENGINE_WORDS
 
-ENGINE_TITLES = {"vllm": "vLLM", "sglang": "SGLang"}
+ENGINE_TITLES = {name: words.title for name, words in ENGINE_WORDS.items()}
 
 
 class Record(BaseModel):
