@@ -15,7 +15,7 @@ class _AuditCommand(ServeCommand):
     input_names_engine = True
 
 
-@click.command(cls=_AuditCommand)
+@click.command(cls=_AuditCommand, short_help="Explain a start-up log, beside the prediction.")
 @click.argument("log", default="-", type=click.Path(allow_dash=True, readable=False))
 @click.option("--model", metavar="MODEL", help="An id, folder or config. Default: the log's.")
 @gpu_options("the log's")

@@ -38,7 +38,7 @@ memory_used_option = click.option(
 )
 
 
-@click.command(cls=LaunchCommand)
+@click.command(cls=LaunchCommand, short_help="Say whether a command starts, and what to change.")
 @click.argument("model")
 @gpu_options("this machine's card")
 @memory_used_option

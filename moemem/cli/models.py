@@ -13,7 +13,7 @@ from moemem.report.catalog import render_models
 _PATIENCE_SECONDS = 1
 
 
-@click.command()
+@click.command(short_help="List the bundled models, or those that your GPUs run.")
 @click.argument("word", default="")
 @click.option("--gpu", metavar="NAME", help="Only those that run on this, such as 2xRTX-3090.")
 @click.option("--engine-version", metavar="VERSION", help="Of vLLM. Default: the newest known.")

@@ -39,7 +39,7 @@ class _PlanCommand(LaunchCommand):
         ]
 
 
-@click.command(cls=_PlanCommand)
+@click.command(cls=_PlanCommand, short_help="Find the fewest GPUs that serve a workload.")
 @click.argument("model")
 @click.option(
     "--gpu", multiple=True, metavar="NAME", help="Search this kind; repeat for more. Default: all."

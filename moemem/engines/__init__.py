@@ -6,6 +6,7 @@ offers what `Engine` lists. All other code gets one from `find_engine`.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -46,7 +47,7 @@ class Lever(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Deployment:
+class Deployment(ABC):
     """A launch as its engine has read it. An engine's subclass adds what only that engine uses."""
 
     launch: Launch = field(repr=False)  # its flags may hold a credential
@@ -71,17 +72,17 @@ class Deployment:
         """They select it on this release, whatever came before them."""
         return self.engine.syntax.layout_flags(layout)
 
+    @abstractmethod
     def layout_change(self, layout: Layout) -> Change:
         """No more flags than it takes to get there from here."""
-        raise NotImplementedError
 
+    @abstractmethod
     def stated_layout(self) -> dict[str, int]:
         """The fields of the layout that the flags set."""
-        raise NotImplementedError
 
+    @abstractmethod
     def node_launches(self, nodes: int) -> list[Launch]:
         """What each node runs, if the server is spread over so many."""
-        raise NotImplementedError
 
     def changed(self, *changes: Change) -> Self:
         """The words are read again, so a changed deployment is exactly what its command gives."""

@@ -81,6 +81,7 @@ def _prediction(result: AuditResult, fit: FitResult) -> Iterator[ReportBlock]:
     if result.outcome != "started" or fit.verdict != "tight":
         lines += map(explain, fit.failures)
     yield Banner(f"The log {agreement}.", tone, lines)
-    if result.outcome != "started":
+    if result.outcome != "started" and fit.remedies:
+        yield Heading("What would fit", ["Append the flags of one of these to your command."])
         for number, remedy in enumerate(fit.remedies, 1):
             yield Commands(f"{number}. {remedy.summary}:", [shlex.join(remedy.flags)])

@@ -11,15 +11,7 @@ _VERDICTS = VERDICTS | {"error": Marked("Not checked", "bad")}
 
 
 def render(result: CheckResult) -> Report:
-    headers = (
-        "Deployment",
-        "Verdict",
-        "GPU",
-        "Layout",
-        result.engine_title,
-        "KV GiB",
-        "All requests",
-    )
+    headers = ("Deployment", "Verdict", "GPU", "Layout", "Engine", "KV GiB", "All requests")
     rows = [_row(deployment) for deployment in result.deployments]
     notes = [block for deployment in result.deployments for block in _notes(deployment)]
     passed = sum(deployment.verdict == "fits" for deployment in result.deployments)
@@ -33,7 +25,7 @@ def render(result: CheckResult) -> Report:
 
 def _row(deployment: CheckedDeployment) -> tuple[Cell, ...]:
     fit = deployment.fit
-    place = (fit.gpu, fit.layout, fit.engine_version) if fit else ("", "", "")
+    place = (fit.gpu, fit.layout, f"{fit.engine_title} {fit.engine_version}") if fit else ("",) * 3
     kv = fit and fit.kv_cache
     room = (gib(max(0, kv.bytes)), f"{kv.requests * fit.replicas:,.1f}") if fit and kv else ("", "")
     return deployment.name, _VERDICTS[deployment.verdict], *place, *room

@@ -13,6 +13,7 @@ from moemem.report.elements import tag
 Scale = Callable[[float], float]
 _LABEL_GAP = 10  # percent of the width, which holds a label on a phone
 _NAME_WIDTH, _NAME_HEIGHT = 18, 3.5  # percent, for a label beside a point
+_NEAR_THE_AXIS = 90  # percent down, past which a label below a point would cover the ticks
 _CROWDED_DECADES = 3
 
 
@@ -74,8 +75,9 @@ def curve_figure(curve: Curve) -> Element:
 def _asked_point(label: str, x: int, y: float, across: Scale, down: Scale) -> Iterator[Element]:
     left, top = f"{across(x):.2f}%", f"{down(y):.2f}%"
     side, dx = ("before", "-9") if across(x) > 50 else ("name", "9")
+    dy = "-6" if down(y) > _NEAR_THE_AXIS else "14"
     yield tag("circle.asked", cx=left, cy=top, r="5")
-    yield tag(f"text.{side}", label, x=left, y=top, dx=dx, dy="14")
+    yield tag(f"text.{side}", label, x=left, y=top, dx=dx, dy=dy)
 
 
 def scatter_figure(scatter: Scatter) -> Element:

@@ -93,8 +93,9 @@ def _last_line(result: FitResult) -> Banner:
 def _room(result: FitResult, settings: EngineSettings, kv: KvCache) -> Iterator[str]:
     if kv.bytes <= 0:
         return
+    digits = 2 if kv.requests < 1 else 1  # "1.0 requests" would read as room for one
     held = (
-        f"holds {kv.tokens:,} tokens, or {kv.requests:,.1f} requests of "
+        f"holds {counted(kv.tokens, 'token')}, or {kv.requests:,.{digits}f} requests of "
         f"{counted(settings.max_model_len, 'token')} at once"
     )
     if result.replicas == 1:
@@ -108,7 +109,7 @@ def _room(result: FitResult, settings: EngineSettings, kv: KvCache) -> Iterator[
 
 def _longest_context(settings: EngineSettings, kv: KvCache) -> Iterator[str]:
     likely, sure = kv.longest_context, kv.sure_context
-    longest = f"The longest context that starts is about {likely:,} tokens"
+    longest = f"The longest context that starts is about {counted(likely, 'token')}"
     if likely == kv.context_limit:
         longest = f"Memory allows the model's own limit of {likely:,} tokens"
     if sure is not None and sure < likely:

@@ -57,7 +57,8 @@ def render(result: PlanResult, first: FitResult | None = None) -> Report:
 
 
 def _wanted(result: PlanResult) -> str:
-    load = f"{counted(result.concurrency, 'request')} of {result.max_model_len:,} tokens at once"
+    length = counted(result.max_model_len, "token")
+    load = f"{counted(result.concurrency, 'request')} of {length} at once"
     if result.input_len:
         load = typical(result.concurrency, result.input_len, result.output_len)
         load += f" at once, context {result.max_model_len:,}"
@@ -128,16 +129,18 @@ def _row(plan: Plan, cards_header: str) -> dict[str, str]:
 def _notes(result: PlanResult, shown: Sequence[Plan], spelled_out: int) -> str:
     columns = {name for plan in shown for name in _row(plan, "")}
     notes = {
-        "Holds is the requests that all its caches have room for.": "Holds" in columns,
-        "Spare is the KV on one GPU beyond what they need. --input-len and --output-len add "
-        "speed.": "Spare GiB" in columns,
-        "TPOT is the ms per output token, a rough estimate, and ? marks a set-up that no "
-        "measurement covers.": "TPOT" in columns,
+        "Holds is how many such requests fit in the KV caches at once.": "Holds" in columns,
+        "Spare is the KV cache on one GPU beyond what your requests need. Add --input-len and "
+        "--output-len to see speed.": "Spare GiB" in columns,
+        "TPOT is a rough estimate of the ms per output token.": "TPOT" in columns,
+        "A ? marks a set-up whose speed was never measured.": any(
+            plan.speed and plan.speed.unmeasured for plan in shown
+        ),
         "1M out is the cost of a million output tokens, with their prompts.": "1M out" in columns,
         "A card's second row is the fastest layout on as many GPUs.": any(
             plan.choice == "fastest" for plan in shown
         ),
-        f"--json lists all {len(result.plans)} plans, and --gpu prints a card's commands.": (
+        f"--html and --json have all {len(result.plans)} plans, with their commands.": (
             spelled_out < len(result.plans)
         ),
     }

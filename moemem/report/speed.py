@@ -18,7 +18,8 @@ def rough(value: float) -> str:
 
 
 def typical(requests: int, input_len: int | None, output_len: int | None) -> str:
-    return f"{counted(requests, 'request')} of {input_len:,} tokens in and {output_len:,} out"
+    prompt = counted(input_len or 0, "token")
+    return f"{counted(requests, 'request')} of {prompt} in and {output_len:,} out"
 
 
 def speed_sentences(speed: Speed) -> Iterator[str]:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import moemem
 from tests.support import run
 
 QWEN = "Qwen/Qwen3-30B-A3B"
@@ -57,6 +58,23 @@ def test_one_of_a_thing_is_singular():
     shown = screen(f"{QWEN} --gpu H100 --gpu-memory 59.5 --max-num-seqs 1 --max-model-len auto")
     assert "1 sequence," in shown
     assert not re.search(r"\b1 (tokens|sequences|requests)", " ".join(shown.split()))
+    assert "1 request of 1 token in" in screen(
+        f"{QWEN} --gpu H100 --input-len 1 --output-len 1", "plan"
+    )
+
+
+def test_the_list_of_commands_cuts_no_summary_short():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
+
+
+def test_check_names_each_deployments_own_engine(tmp_path):
+    listed = tmp_path / "deployments.yaml"
+    sglang = f"- {{name: a, gpu: H100, model: {QWEN}, engine: sglang, engine-version: 0.5.17}}\n"
+    listed.write_text(f"version: 1\ndeployments:\n{sglang}")
+    assert moemem.check(listed).engine == "sglang"
+    vllm = f"- {{name: b, gpu: H100, model: {QWEN}, engine-version: 0.29.0}}\n"
+    listed.write_text(listed.read_text() + vllm)
+    assert re.search(r"(?m)^a .* SGLang 0.5.17 .*\nb .* vLLM 0.29.0 ", screen(str(listed), "check"))
 
 
 def test_the_models_own_limit_is_not_called_a_limit_of_memory():

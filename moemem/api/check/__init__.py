@@ -58,6 +58,7 @@ def check(
     before = [outcome if version else None for outcome, version in zip(own, versions, strict=True)]
     checked = tuple(map(_checked, servers, outcomes, before))
     return CheckResult(
+        engine=upgraded,
         verdict=max((each.verdict for each in checked), key=list(EXIT_STATUS).index),
         deployments=checked,
         passed_over=tuple(PassedOver(name=entry.name, file=_shown(path)) for path, entry in others),
