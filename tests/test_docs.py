@@ -38,6 +38,8 @@ def commands():
 def files_of_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "deployments.yaml").write_text(blocks(ROOT / "docs/check.md", "yaml")[0][0])
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/compose.yaml").write_text(blocks(ROOT / "docs/guide.md", "yaml")[0][0])
     (tmp_path / "next.json").write_text(blocks(ROOT / "docs/models.md", "json")[0][0])
     (tmp_path / "failed.log").write_text(blocks(ROOT / "docs/guide.md", "log")[0][0])
     (tmp_path / "server.log").write_text(STARTED)
