@@ -1,6 +1,6 @@
 """Write model_specs/sglang/flags.toml and models.toml from SGLang's own wheels.
 
-    python scripts/sglang_release.py CACHE_FOLDER [NEW_VERSION ...]
+    python -m scripts.sglang_release CACHE_FOLDER [NEW_VERSION ...]
 
 Every release that flags.toml lists is read again, with any new ones. Flags come from the parser
 that the release builds, and variables and architectures from its source. No GPU is needed. Flags
@@ -16,12 +16,9 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 import textwrap
 import tomllib
 import types
-import venv
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -29,7 +26,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-DATA = Path(__file__).resolve().parent.parent / "model_specs" / "sglang"
+from scripts import wheels
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "model_specs" / "sglang"
 # What building the parser imports. SGLang's other requirements are CUDA libraries.
 REQUIREMENTS = """
     torch==2.13.0 transformers==5.19.0 openai==2.8.0 meteorjson<4 numpy psutil pydantic msgspec
@@ -43,7 +43,6 @@ ABSENT = """
     xgrammar llguidance outlines numba timm soundfile torchao openai_harmony mistral_common
     anthropic
 """
-PLATFORMS = [f"--platform=manylinux_2_{n}_x86_64" for n in (28, 34, 35, 39)]
 HEADER = '# Written by scripts/sglang_release.py. A span leaves out its end: "0.5.20..1.0.1".\n'
 
 Facts = dict[str, dict[str, list[str]]]  # the words under each key of each table
@@ -53,8 +52,11 @@ def main(store: Path, new_versions: Sequence[str]) -> None:
     store.mkdir(parents=True, exist_ok=True)
     known = _toml("flags").get("releases", [])
     versions = sorted({*known, *new_versions}, key=lambda text: [*map(int, text.split("."))])
-    python = _interpreter(store)
-    folders = {version: _sources(version, store) for version in versions}
+    python = wheels.environment(store / "venv", REQUIREMENTS.split(), WITHOUT_THEIR_REQUIREMENTS)
+    folders = {
+        version: wheels.unpacked(f"sglang=={version}", store / version, _is_source)
+        for version in versions
+    }
     flags = {version: _flag_facts(python, folder, store) for version, folder in folders.items()}
     models = {version: _model_facts(folder) for version, folder in folders.items()}
     (DATA / "flags.toml").write_text(f"{HEADER}releases = {json.dumps(versions)}\n{_spans(flags)}")
@@ -78,38 +80,16 @@ def _toml(name: str) -> dict[str, Any]:
     return tomllib.loads(path.read_text()) if path.exists() else {}
 
 
-def _interpreter(store: Path) -> Path:
-    python, ready = store / "venv" / "bin" / "python", store / "venv" / "ready"
-    if not ready.exists():
-        venv.create(store / "venv", with_pip=True)
-        _pip(python, "install", *REQUIREMENTS.split())
-        _pip(python, "install", "--no-deps", *WITHOUT_THEIR_REQUIREMENTS)
-        ready.touch()
-    return python
-
-
-def _sources(version: str, store: Path) -> Path:
-    folder = store / version
-    if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=store) as scratch:
-            wanted = ("--only-binary=:all:", "--no-deps", *PLATFORMS, f"sglang=={version}")
-            _pip(sys.executable, "download", f"--dest={scratch}", *wanted)
-            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                kept = [name for name in wheel.namelist() if not name.endswith(".so")]
-                wheel.extractall(Path(scratch, "unpacked"), kept)
-            Path(scratch, "unpacked").rename(folder)
-    return folder
-
-
-def _pip(python: Path | str, *arguments: str) -> None:
-    subprocess.run([python, "-m", "pip", "--quiet", *arguments], check=True)
+def _is_source(name: str) -> bool:
+    return not name.endswith(".so")
 
 
 def _flag_facts(python: Path, folder: Path, store: Path) -> Facts:
     listing = store / f"{folder.name}.json"
     if not listing.exists():
         environment = os.environ | {"PYTHONPATH": str(folder), "HF_HUB_OFFLINE": "1"}
-        subprocess.run([python, __file__, "--list", listing], env=environment, check=True)
+        command = [python, "-m", "scripts.sglang_release", "--list", listing]
+        subprocess.run(command, cwd=ROOT, env=environment, check=True)
     facts: Facts = defaultdict(lambda: defaultdict(list))
     for option in json.loads(listing.read_text()):
         name, *aliases = (spelling.removeprefix("--") for spelling in option["spellings"])
@@ -227,6 +207,6 @@ if __name__ == "__main__":
         case ["--list", listing]:
             Path(listing).write_text(json.dumps(list(_options())))
         case [store, *versions] if not store.startswith("-"):
-            main(Path(store), versions)
+            main(Path(store).resolve(), versions)
         case _:
             sys.exit(__doc__)

@@ -6,16 +6,13 @@ decides a tensor's shape.
 
 import os
 import re
-import subprocess
-import sys
-import tempfile
-import venv
-import zipfile
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
+
+from scripts import wheels
 
 # What importing vLLM needs. Its other requirements are CUDA libraries, which the probe fakes.
 SHARED = [
@@ -74,8 +71,6 @@ TRANSFORMERS = {
     "0.20": "transformers==5.5.4",
     "0.28": "transformers==5.25.1",
 }
-# Some releases have wheels only for a newer C library than this machine's, and none is run.
-PLATFORMS = ["manylinux1_x86_64", *(f"manylinux_2_{n}_x86_64" for n in (24, 28, 31, 34, 35, 39))]
 KEPT_SUFFIXES = (".py", ".json", "METADATA")
 
 
@@ -88,26 +83,12 @@ def is_release(text: str) -> bool:
 def sources(version: str, cache: Path) -> Path:
     """The folder that holds this release's `vllm` package, without its compiled parts."""
     folder = cache / f"vllm-{version}"
-    if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            platforms = [f"--platform={platform}" for platform in PLATFORMS]
-            wanted = ("--only-binary=:all:", "--no-deps", "--no-cache-dir", f"vllm=={version}")
-            _pip(sys.executable, "download", f"--dest={scratch}", *platforms, *wanted)
-            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-                kept = [name for name in wheel.namelist() if name.endswith(KEPT_SUFFIXES)]
-                wheel.extractall(Path(scratch, "unpacked"), kept)
-            Path(scratch, "unpacked").rename(folder)
-    return folder
+    return wheels.unpacked(f"vllm=={version}", folder, lambda name: name.endswith(KEPT_SUFFIXES))
 
 
 def interpreter(version: str, cache: Path) -> tuple[Path, str]:
     """A Python, and the PYTHONPATH with which it imports this release."""
-    python = cache / "venv" / "bin" / "python"
-    if not (ready := cache / "venv" / "ready").exists():
-        venv.create(cache / "venv", with_pip=True)
-        _pip(python, "install", *SHARED)
-        _pip(python, "install", "--no-deps", TRITON)
-        ready.touch()
+    python = wheels.environment(cache / "venv", SHARED, [TRITON])
     folder = sources(version, cache)
     wheel = PathDistribution(next(folder.glob("vllm-*.dist-info")))
     required = {each.name: each.specifier for each in map(Requirement, wheel.requires or ())}
@@ -116,21 +97,9 @@ def interpreter(version: str, cache: Path) -> tuple[Path, str]:
     transformers = TRANSFORMERS[since]
     if transformers.partition("==")[2] not in required["transformers"]:
         transformers = f"transformers{required['transformers']}"
-    path = [folder, *(_apart(python, pin, cache, "--no-deps") for pin in pins)]
-    return python, os.pathsep.join(map(str, [*path, _apart(python, transformers, cache)]))
-
-
-def _apart(python: Path, requirement: str, cache: Path, *options: str) -> Path:
-    folder = cache / requirement
-    if not folder.is_dir():
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            _pip(python, "install", f"--target={scratch}/site", *options, requirement)
-            Path(scratch, "site").rename(folder)
-    return folder
-
-
-def _pip(python: Path | str, *arguments: str) -> None:
-    lazily = ["--no-compile"] if arguments[0] == "install" else []
-    command = [python, "-m", "pip", "--quiet", *arguments, *lazily]
-    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        raise SystemExit(f"pip could not {arguments[0]} {arguments[-1]}:\n{done.stderr[-2000:]}")
+    path = [
+        folder,
+        *(wheels.installed_apart(python, pin, cache / pin, "--no-deps") for pin in pins),
+        wheels.installed_apart(python, transformers, cache / transformers),
+    ]
+    return python, os.pathsep.join(map(str, path))
