@@ -77,7 +77,9 @@ def test_links_lead_somewhere(page):
         if not anchor:
             continue
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path if path else page).read_text())
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
 
 
 def test_the_version_is_printed():
