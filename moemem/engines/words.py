@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 from moemem.errors import InputError, did_you_mean
 from moemem.launch import ReadYaml
 from moemem.redact import redact
-from moemem.results.words import HEAD_ADDRESS
 
 Arity = Literal["switch", "value", "json", "list", "optional"]
 
@@ -229,13 +227,6 @@ class Grammar:
             if is_telling and (self.is_flag_name(f"--{name}") or self.is_flag_name(f"-{name}"))
             else None
         )
-
-
-def quoted(word: str) -> str:
-    if word.startswith(HEAD_ADDRESS) and re.fullmatch(r"(:\d+)?", word[len(HEAD_ADDRESS) :]):
-        return f'"{word}"'  # the shell is to fill it in
-    # A line break inside JSON is only layout, and the command should stay on one line.
-    return shlex.quote(redact(" ".join(word.split()) if word.lstrip()[:1] == "{" else word))
 
 
 def own_flags(words: Sequence[str], switches: str, values: str) -> tuple[dict[str, str], list[str]]:

@@ -129,6 +129,11 @@ def test_a_layout_that_sglang_rejects(flags):
     assert fit(flags).failures[0].cause == "layout"
 
 
+def test_a_remedy_drops_the_flags_that_it_undoes():
+    result = fit("--tp 4 --ep 4 --attn-dp-size 4", model=V3, gpu="H200")
+    assert result.remedies[0].command == f"sglang serve --model-path {V3} --tp-size 8"
+
+
 def test_the_nearest_layouts_are_in_the_release_s_own_flags():
     result = moemem.estimate(QWEN, flags="--tp 3", engine="sglang", engine_version="0.5.17")
     for flags in result.nearest_layouts:

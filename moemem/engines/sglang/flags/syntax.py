@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from moemem.engines import all_syntaxes
 from moemem.engines.sglang.flags.catalog import GRAMMAR, role_of, variables
-from moemem.engines.words import own_flags, quoted
+from moemem.engines.words import own_flags
+from moemem.engines.writing import command_line
 from moemem.errors import InputError
 from moemem.launch import Launch, Syntax
 from moemem.weights.layout import Layout
@@ -39,6 +40,11 @@ _SECRET_FLAGS = {
     "ssl-keyfile-password": "SSL_KEYFILE_PASSWORD",
     "watermark-config": "WATERMARK_CONFIG",
 }
+# The values that a search gives a flag to undo it.
+_DEFAULTS = {
+    **dict.fromkeys(("tp-size", "ep-size", "pp-size", "dp-size", "attn-dp-size", "nnodes"), "1"),
+    "moe-runner-backend": "auto",
+}
 
 
 def layout_options(layout: Layout, *, old_spelling: bool = False) -> dict[str, int]:
@@ -58,15 +64,8 @@ def words_of(config: Mapping[Any, Any]) -> list[str]:
 
 
 def _write(launch: Launch) -> str:
-    """A flag that a later one overrides is left out, so a remedy can simply be appended."""
-    latest = {}
-    for argument in GRAMMAR.split_arguments(launch.flags):
-        latest[argument.name] = " ".join(map(quoted, argument.words))
-        if argument.name in _SECRET_FLAGS:
-            latest[argument.name] = f'--{argument.name} "${_SECRET_FLAGS[argument.name]}"'
-    assignments = [f"{name}={quoted(value)}" for name, value in launch.variables.items()]
-    program = f"sglang serve --model-path {quoted(launch.model or '')}"
-    return " ".join([*assignments, program, *latest.values()])
+    program, arguments = "sglang serve --model-path", GRAMMAR.split_arguments(launch.flags)
+    return command_line(launch, program, arguments, secrets=_SECRET_FLAGS, defaults=_DEFAULTS)
 
 
 def _serve_words(entry: str, words: list[str]) -> list[str]:
