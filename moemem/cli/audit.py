@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from moemem.api.audit import audit
+from moemem.cli.options import engine_option, gpu_options
 from moemem.cli.output import finish, format_option, json_option
-from moemem.cli.serve import ServeCommand, engine_option, gpu_options
+from moemem.cli.serve import ServeCommand
 from moemem.report.audit import render
 
 

@@ -3,8 +3,8 @@
 import click
 
 from moemem.api.check import check
+from moemem.cli.options import engine_option
 from moemem.cli.output import finish, format_option, json_option
-from moemem.cli.serve import engine_option
 from moemem.report.check import render
 
 

@@ -5,23 +5,18 @@ from typing import Any
 
 import click
 
-from moemem.api.estimate import AS_IF_FORMATS, estimate
+from moemem.api.estimate import estimate
 from moemem.api.inputs import ASSUMED_GPU
-from moemem.cli.output import finish, format_option, json_option
-from moemem.cli.serve import (
-    LaunchCommand,
+from moemem.cli.options import (
+    as_if_option,
     engine_option,
     engine_version_option,
     gpu_options,
     rank_option,
 )
+from moemem.cli.output import finish, format_option, json_option
+from moemem.cli.serve import LaunchCommand
 from moemem.report.estimate import render
-
-as_if_option = click.option(
-    "--as-if",
-    type=click.Choice(AS_IF_FORMATS),
-    help="Size the checkpoint as if it had been published in this format.",
-)
 
 
 @click.command(cls=LaunchCommand)

@@ -7,35 +7,20 @@ from typing import Any
 import click
 
 from moemem.api.fit import fit
-from moemem.cli.estimate import as_if_option
-from moemem.cli.output import finish, format_option, html_option, json_option
-from moemem.cli.serve import (
-    LaunchCommand,
+from moemem.cli.options import (
+    as_if_option,
+    concurrency_option,
     engine_option,
     engine_version_option,
     gpu_options,
+    input_len_option,
+    memory_used_option,
+    output_len_option,
     rank_option,
 )
+from moemem.cli.output import finish, format_option, html_option, json_option
+from moemem.cli.serve import LaunchCommand
 from moemem.report.fit import render
-
-concurrency_option = click.option(
-    "--concurrency",
-    type=int,
-    default=1,
-    metavar="N",
-    help="Require room for this many requests at once: typical ones, or else of full length.",
-)
-input_len_option = click.option(
-    "--input-len", metavar="N", help="The prompt of a typical request, such as 8K."
-)
-output_len_option = click.option(
-    "--output-len", metavar="N", help="Its answer. With both lengths, speed is estimated."
-)
-memory_used_option = click.option(
-    "--gpu-memory-used",
-    metavar="GIB",
-    help="What a display or another process already holds on each GPU.",
-)
 
 
 @click.command(cls=LaunchCommand, short_help="Say whether a command starts, and what to change.")

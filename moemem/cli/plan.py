@@ -11,15 +11,17 @@ import click
 
 from moemem.api.fit import fit
 from moemem.api.plan import plan
-from moemem.cli.estimate import as_if_option
-from moemem.cli.fit import (
+from moemem.cli.options import (
+    as_if_option,
     concurrency_option,
+    engine_option,
+    engine_version_option,
     input_len_option,
     memory_used_option,
     output_len_option,
 )
 from moemem.cli.output import finish, format_option, html_option, json_option
-from moemem.cli.serve import LaunchCommand, engine_option, engine_version_option
+from moemem.cli.serve import LaunchCommand
 from moemem.report.plan import render
 from moemem.results.fit import FitResult
 from moemem.results.plan import Plan

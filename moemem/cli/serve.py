@@ -1,10 +1,10 @@
 """How a command takes an engine's flags beside its own options."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -12,7 +12,6 @@ from click.core import ParameterSource
 from moemem.api.inputs import default_syntax, only_launch, require_gpus
 from moemem.cli.output import warn
 from moemem.errors import InputError
-from moemem.hardware import is_same_card
 from moemem.launch import Launch, Syntax
 from moemem.launch.command import Command, one_model, require_engine
 from moemem.redact import redact
@@ -21,43 +20,7 @@ from moemem.results import ENGINE_TITLES
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 _Split = tuple[list[str], list[str], list[str]]  # own options, positional words, the engine's flags
-
-engine_option = click.option(
-    "--engine",
-    type=click.Choice(list(ENGINE_TITLES)),
-    help="Whose flags and rules apply. Default: what a command or a log shows, or else vllm.",
-)
-engine_version_option = click.option(
-    "--engine-version",
-    metavar="VERSION",
-    help="The engine's release, such as 0.29.0. Default: a pasted image's tag, or the newest.",
-)
-rank_option = click.option(
-    "--rank", type=int, metavar="N", help="Show this GPU. Default: the one with the least room."
-)
-
-
-def _last_gpu(ctx: click.Context, _option: click.Parameter, names: Sequence[str]) -> str | None:
-    """A later one wins, so that a remedy's flags can be appended."""
-    if len(names) > 1 and not ctx.resilient_parsing:
-        for name in (name for name in names[:-1] if not is_same_card(name, names[-1])):
-            warn(f"--gpu {name} is dropped, since the later --gpu {names[-1]} wins.")
-    return names[-1] if names else None
-
-
-def gpu_options(default: str) -> Callable[[CommandT], CommandT]:
-    """`--gpu` and `--gpu-memory`. `default` tells what the command does without `--gpu`."""
-    name = click.option(
-        "--gpu",
-        multiple=True,
-        callback=_last_gpu,
-        metavar="NAME",
-        help=f"Such as H100, 8xH200 or p5.48xlarge. Default: {default}.",
-    )
-    memory = click.option("--gpu-memory", metavar="GIB", help="Override one GPU's total memory.")
-    return lambda command: name(memory(command))
 
 
 class ServeCommand(click.Command):

@@ -6,7 +6,8 @@ import click
 import pytest
 
 from moemem.api.inputs import make_launch
-from moemem.cli.serve import ServeCommand, engine_version_option, gpu_options
+from moemem.cli.options import engine_version_option, gpu_options
+from moemem.cli.serve import ServeCommand
 from moemem.engines.vllm.flags.writing import serve_command
 from moemem.errors import InputError
 
