@@ -44,7 +44,8 @@ def _notes(deployment: CheckedDeployment) -> Iterator[ReportBlock]:
     if lines:
         yield Heading(f"{deployment.name} ({deployment.file})", lines)
     if deployment.changes:
-        yield Table(("What moves", "Before", "After"), [*map(_change, deployment.changes)], "lrr")
+        rows = [_change(change) for change in deployment.changes]
+        yield Table(("What moves", "Before", "After", "Change"), rows, "lrrr")
 
 
 def _reasons(outcome: CheckOutcome) -> list[str]:
@@ -67,5 +68,8 @@ def _dated(outcome: CheckOutcome) -> str:
 
 
 def _change(change: Movement) -> tuple[str, ...]:
-    values = change.before, change.after
-    return change.label, *(f"{gib(int(v))} GiB" if change.is_bytes else str(v) for v in values)
+    if not change.is_bytes:
+        return change.label, str(change.before), str(change.after), ""
+    before, after = int(change.before), int(change.after)
+    difference = ("+" if after > before else "") + gib(after - before)
+    return change.label, f"{gib(before)} GiB", f"{gib(after)} GiB", difference

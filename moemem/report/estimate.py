@@ -97,7 +97,7 @@ def _refusal(result: EstimateResult) -> Iterator[ReportBlock]:
     yield Banner("Refused.", "bad", [result.refused or ""])
     if result.nearest_layouts:
         yield Commands(
-            f"The nearest layouts that {result.engine_title} accepts:",
+            f"The nearest layouts that {result.engine_title} accepts, as flags to append:",
             [*map(_short, result.nearest_layouts)],
         )
 

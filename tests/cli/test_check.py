@@ -57,10 +57,11 @@ def test_another_version_shows_what_moves(check):
     weights = next(change for change in nano["changes"] if change["label"] == "Weights")
     assert weights["after"] - weights["before"] == pytest.approx(14_687_404_032, rel=0.01)
     assert "s3cr3t" not in result.output
-    assert (
-        "Before: fits on 0.29.0. After: does not fit on 0.22.0."
-        in check(text, "--gpu=L40S", "--engine-version=0.22").stdout
-    )
+    screen = check(text, "--gpu=L40S", "--engine-version=0.22").stdout
+    assert "Before: fits on 0.29.0. After: does not fit on 0.22.0." in screen
+    assert re.search(r"Weights .* \+13\.\d\d\n", screen)
+    # The weights overflow the limit, which leaves no cache rather than a negative one.
+    assert re.search(r"KV cache +([\d.]+) GiB +0\.00 GiB +-\1\n", screen)
 
 
 def test_an_upgrade_from_a_version_too_old_to_know_is_still_judged(check):

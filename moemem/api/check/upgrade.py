@@ -18,7 +18,8 @@ def movements(before: FitResult, after: FitResult) -> Iterator[Movement]:
             yield Movement(label=name, is_bytes=False, before=old, after=new)
     labels = {term.name: term.label for term in (*before.terms, *after.terms)}
     sizes = [(label, _size(before, name), _size(after, name)) for name, label in labels.items()]
-    for label, old, new in (*sizes, ("KV cache", before.kv_cache.bytes, after.kv_cache.bytes)):
+    sizes.append(("KV cache", max(0, before.kv_cache.bytes), max(0, after.kv_cache.bytes)))
+    for label, old, new in sizes:
         if abs(new - old) >= SMALLEST_MOVEMENT_BYTES:
             yield Movement(label=label, is_bytes=True, before=old, after=new)
 
