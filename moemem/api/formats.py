@@ -5,11 +5,11 @@ from collections import Counter
 from moemem.engines import Deployment
 from moemem.model.description import Model
 from moemem.model.quantization import Scheme
+from moemem.results.words import DTYPE_NAMES
 from moemem.sources.load import Source
 from moemem.sources.siblings import siblings_of
 from moemem.weights.folding import fold
 
-_UNQUANTIZED = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32"}
 _UNQUANTIZED_BITS = 16
 
 
@@ -25,7 +25,7 @@ def main_scheme(model: Model) -> Scheme | None:
 
 def format_name(model: Model) -> str:
     scheme = main_scheme(model)
-    return str(scheme).split()[0] if scheme else _UNQUANTIZED.get(model.dtype, model.dtype)
+    return str(scheme).split()[0] if scheme else DTYPE_NAMES.get(model.dtype, model.dtype)
 
 
 def narrower_checkpoints(source: Source, deployment: Deployment) -> list[Source]:

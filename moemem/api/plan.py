@@ -20,6 +20,7 @@ from moemem.api.lengths import check_lengths, read_lengths
 from moemem.api.plan_records import miss_record, plan_record, ranked
 from moemem.api.prices import Price, Prices, read_prices
 from moemem.api.proposals import TRUST, checkpoint_record, trust_change
+from moemem.budget.prediction import Lengths
 from moemem.engines import Deployment
 from moemem.errors import InputError, MoememError, Refused
 from moemem.hardware import Gpu, find_gpu, known_gpus, with_memory
@@ -63,12 +64,7 @@ def plan(
     """
     check_types(locals() | {"gpu": None})
     lengths, prices = read_lengths(input_len, output_len), read_prices(price)
-    if gpus is not None and not 1 <= gpus <= _GPU_LIMIT:
-        raise InputError(f"--gpus is {gpus}; it must be from 1 to {_GPU_LIMIT:,}.")
-    if max_tpot_ms is not None and not 0 < max_tpot_ms < math.inf:
-        raise InputError(f"--max-tpot-ms is {max_tpot_ms}; it must be a number above 0.")
-    if max_tpot_ms and not lengths:
-        raise InputError("--max-tpot-ms needs --input-len and --output-len, which decide speed.")
+    _check_limits(gpus, max_tpot_ms, lengths)
     named = _named_cards(gpu, prices, gpu_memory)
     kinds = named or _cards_larger_than(gpu_memory_used)
     cards = [with_memory(card, gpu_memory, gpu_memory_used) for card in kinds]
@@ -114,6 +110,15 @@ def plan(
         other_checkpoints=tuple(_smaller_elsewhere(others, demand, leading, plans)),
         warnings=(*warnings, *launch.unread, *notes),
     )
+
+
+def _check_limits(gpus: int | None, max_tpot_ms: float | None, lengths: Lengths | None) -> None:
+    if gpus is not None and not 1 <= gpus <= _GPU_LIMIT:
+        raise InputError(f"--gpus is {gpus}; it must be from 1 to {_GPU_LIMIT:,}.")
+    if max_tpot_ms is not None and not 0 < max_tpot_ms < math.inf:
+        raise InputError(f"--max-tpot-ms is {max_tpot_ms}; it must be a number above 0.")
+    if max_tpot_ms and not lengths:
+        raise InputError("--max-tpot-ms needs --input-len and --output-len, which decide speed.")
 
 
 def _named_cards(

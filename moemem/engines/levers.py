@@ -11,6 +11,7 @@ from moemem.units import counted
 
 # A server with a smaller batch, or with fewer requests at once, is hardly worth running.
 LEAST_BATCH, LEAST_REQUESTS = 1024, 8
+MOST_STAGES = 8  # of a pipeline that a search proposes
 _CONTEXT_STEP = 1024
 
 

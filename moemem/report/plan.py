@@ -10,12 +10,12 @@ from moemem.report.fit import explain
 from moemem.report.speed import rough, speed_sentences, typical
 from moemem.results.fit import FitResult
 from moemem.results.plan import NearestMiss, Plan, PlanResult
+from moemem.results.words import DTYPE_NAMES
 from moemem.units import counted
 
 _CLASSES = {"nvlink": "NVLink nodes", "pcie": "PCIe cards", "standalone": "Standalone"}
 _CARDS_SHOWN = {"nvlink": 8, "pcie": 3, "standalone": 1, None: 10}
 _MOST_COMMANDS = 4  # with more plans than this, a terminal gets only the first one's
-_KV_NAMES = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32"}
 
 
 def render(result: PlanResult, first: FitResult | None = None) -> Report:
@@ -110,7 +110,7 @@ def _row(plan: Plan, cards_header: str) -> dict[str, str]:
         cards_header: _cards(plan),
         "Nodes": str(plan.nodes),
         "Layout": _layout(plan),
-        "KV": _KV_NAMES.get(plan.kv_cache_dtype, plan.kv_cache_dtype.partition("_")[0].upper()),
+        "KV": DTYPE_NAMES.get(plan.kv_cache_dtype, plan.kv_cache_dtype.partition("_")[0].upper()),
     }
     if not (plan.speed and plan.cost_per_hour):
         row["Holds"] = f"{plan.requests:,.0f}" if plan.requests >= 10 else f"{plan.requests:.1f}"

@@ -4,8 +4,9 @@ from typing import Literal
 
 from moemem.results import Record, Result
 from moemem.results.fit import FitResult
+from moemem.results.words import Verdict
 
-CheckVerdict = Literal["fits", "tight", "does_not_fit", "refused", "error"]
+CheckVerdict = Literal[Verdict, "error"]
 # From best to worst. A deployment that could not be checked is worst, since it may be anything.
 EXIT_STATUS: dict[CheckVerdict, int] = {
     "fits": 0,

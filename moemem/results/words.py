@@ -20,6 +20,7 @@ Kind = Literal["exact", "derived", "fitted", "assumed"]
 Outcome = Literal["started", "failed", "unfinished"]
 
 HEAD_ADDRESS = "$HEAD_ADDR"  # in the commands of a server that spans nodes
+DTYPE_NAMES = {"bfloat16": "BF16", "float16": "FP16", "float32": "FP32"}
 
 
 class EngineWords(NamedTuple):

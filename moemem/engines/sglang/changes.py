@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from moemem.budget.prediction import Prediction, Workload
 from moemem.engines import Change, Cost, Lever
-from moemem.engines.levers import LEAST_BATCH, LEAST_REQUESTS, LeverMaker
+from moemem.engines.levers import LEAST_BATCH, LEAST_REQUESTS, MOST_STAGES, LeverMaker
 from moemem.engines.sglang.deployment import SglangDeployment
 from moemem.engines.sglang.flags.syntax import syntax
 from moemem.engines.sglang.memory.failures import FRACTIONS, safe_fraction
@@ -22,7 +22,6 @@ from moemem.model.blocks.recurrent import RECURRENT_BLOCKS
 from moemem.units import ceil_div, halvings
 from moemem.weights.layout import Layout, Rank
 
-_MOST_STAGES = 8
 _HIGH_FRACTION = 0.94  # where none is safe as things stand
 _make = LeverMaker(syntax)
 
@@ -61,7 +60,7 @@ def _layouts_of(count: int, gpu: Gpu, *, has_experts: bool) -> Iterator[Layout]:
     if has_experts and count > 1 and (count <= gpu.node_gpus or gpu.has_fast_links):
         yield from (grouped(tp, count // tp, ep=True) for tp in dict.fromkeys([sizes[0], 1]))
     for tp in sizes:
-        if 1 < count // tp <= _MOST_STAGES:
+        if 1 < count // tp <= MOST_STAGES:
             yield grouped(tp, stages=count // tp, ep=has_experts)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from moemem.budget.prediction import Workload
 from moemem.engines import Change
+from moemem.engines.levers import MOST_STAGES
 from moemem.engines.vllm.deployment import VllmDeployment
 from moemem.engines.vllm.flags.words import words_of
 from moemem.engines.vllm.memory.names import TermName
@@ -23,7 +24,6 @@ from moemem.model.tensors import Role
 from moemem.units import ceil_div
 from moemem.weights.layout import Layout
 
-_MOST_STAGES = 8
 _REQUEST_SHARE = 0.9  # of a request's cache on one GPU, which no layout can undercut
 _LOW_LATENCY = "deepep_low_latency"
 # That back end moves 256 tokens at a time, so a longer prompt waits many steps for its first token.
@@ -59,7 +59,7 @@ def layouts_of(count: int, gpu: Gpu, *, has_experts: bool) -> Iterator[Layout]:
             if tp < count:
                 yield Layout(tp, dp=count // tp, expert_parallel=has_experts)
     for tp in sizes:
-        if 1 < count // tp <= _MOST_STAGES:
+        if 1 < count // tp <= MOST_STAGES:
             yield Layout(tp, pp=count // tp, expert_parallel=has_experts and tp > 1)
 
 
