@@ -3,6 +3,7 @@
 import re
 import shlex
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,8 @@ def files_of_the_manual(tmp_path, monkeypatch):
 def test_a_command_answers(files_of_the_manual, words, output):
     if "--forward" in words and find_spec("vllm"):
         pytest.skip("a fault in vLLM's layer would leave CUDA unusable for the other tests")
-    result = run(*words, input=STARTED)
+    piped = Path("deploy/compose.yaml").read_text() if words[0] == "check" else STARTED
+    result = run(*words, input=piped)
     assert result.exit_code in (0, 1, 3), result.output
     assert result.stdout
     for excerpt in output.split("...\n"):
