@@ -1,25 +1,25 @@
 """Start the `moemem` command."""
 
+import atexit
 import gc
-import os
 import sys
 
 
+def _skip_last_collection() -> None:
+    # Triton's bindings would report what was never collected as leaked, below the verdict.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
-    # A short run makes little garbage, and collecting it during imports is a tenth of its time.
+    # A short run makes little garbage: collecting it during imports and at exit is a fifth of it.
     gc.set_threshold(200_000)
+    atexit.register(_skip_last_collection)
     try:
         from moemem.cli.main import main as command
     except KeyboardInterrupt:  # as the command itself ends on Ctrl-C
         raise SystemExit(130) from None
-    try:
-        command(prog_name="moemem")
-    except SystemExit as ending:
-        # Freeing each object in turn is another tenth, and click has flushed all that it printed.
-        # Only torch holds something that must be released in order.
-        if isinstance(ending.code, int) and "torch" not in sys.modules:
-            os._exit(ending.code)
-        raise
+    command(prog_name="moemem")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,14 @@ def test_a_stream_that_fails_is_one_line(words, tmp_path):
     assert (done.returncode, done.stderr.count(b"\n"), done.stderr[:6]) == (2, 1, b"Error:")
 
 
+def test_the_entry_point_leaves_its_callers_process_running():
+    code = (
+        "import atexit; from moemem.__main__ import main; atexit.register(print, 'went on'); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", code, "gpus"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "went on")
+
+
 def test_ctrl_c_exits_130(monkeypatch):
     def interrupted(*_files, **_options):
         raise KeyboardInterrupt
