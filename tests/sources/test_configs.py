@@ -93,6 +93,11 @@ def test_hf_quant_config_is_read_beside_the_config(tmp_path):
     assert "producer" in result.warnings[0]
     assert result.weights == moemem.estimate("Qwen/Qwen3-235B-A22B").weights
 
+    sidecar["quantization"]["modelopt_quant_config"] = {}  # which vLLM reads from 0.26
+    saved(tmp_path, json.dumps(sidecar).encode(), "hf_quant_config.json")
+    assert moemem.estimate(tmp_path, engine_version="0.26.0").layers[0].format == "NVFP4"
+    assert "names no producer" in moemem.estimate(tmp_path, engine_version="0.25.1").refused
+
 
 @pytest.mark.parametrize(
     ("data", "cause"),

@@ -7,6 +7,12 @@ import pytest
 import moemem
 from tests.support import run
 
+INT8_INPUTS = {
+    "weights": {"type": "int", "num_bits": 4, "group_size": 128},
+    "input_activations": {"type": "int", "num_bits": 8, "dynamic": True},
+}
+W4A8_INT8 = {"quant_method": "compressed-tensors", "config_groups": {"0": INT8_INPUTS}}
+
 
 @pytest.fixture
 def spec():
@@ -34,6 +40,8 @@ def test_a_misspelt_field_of_a_spec_is_named(spec, file):
     ("fields", "cause"),
     [
         ({"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
+        (dict.fromkeys(("quantization", "quantization_config"), {"bits": 4}), "MLX"),
+        ({"quantization_config": W4A8_INT8}, "a format for CPUs"),
         ({"num_key_value_heads": 5}, "a divisor of the 32"),
         ({"num_key_value_heads": 64}, "a divisor of the 32"),
     ],

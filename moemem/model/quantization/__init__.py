@@ -61,6 +61,7 @@ class Quantization:
     head: Scheme | None = None
     exceptions: tuple[tuple[Patterns, Scheme | None], ...] = ()  # the first that matches holds
     kv_dtype: str | None = None  # what the checkpoint asks of the KV cache
+    names_producer: bool = True  # ModelOpt's older files have only a key of their own to go by
 
     def scheme_for(self, target: Target, names: list[str]) -> Scheme | None:
         default = {"linear": self.linear, "experts": self.experts, "head": self.head}[target]

@@ -40,8 +40,10 @@ def _scheme(group: Config) -> Scheme:
         scheme = integer(method, bits, size, zero_points=not weights.flag("symmetric", True))
         if weight_only:
             return scheme
-        if inputs.text("type", default="int") != "float" or size != _W4A8_GROUP:
-            raise unsupported(group, "these 4-bit weights with quantized inputs", _KNOWN)
+        if inputs.text("type", default="int") != "float":  # fused_moe/oracle/w4a8_int8.py
+            raise unsupported(group, "W4A8 with INT8 inputs, which is a format for CPUs", _KNOWN)
+        if size != _W4A8_GROUP:
+            raise unsupported(group, "W4A8 with groups of another size", _KNOWN)
         return scheme._replace(activations="dynamic")
     if bits != 8 or strategy not in ("tensor", "channel", "block"):
         what = f"{bits}-bit {kind!r:.20} weights scaled by {strategy!r:.20}"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from moemem.model.config import Config
 from moemem.model.quantization import Quantization, Scheme, fp8, microscaled, nvfp4
@@ -16,12 +17,16 @@ def read_quantization(model: Config) -> Quantization | None:
     config = model.section("quantization_config", "compression_config")
     if not config.values:
         config = model.section("text_config").section("quantization_config")
-    if not config.values and model.has("quantization"):
+    is_named = any(map(config.has, ("quant_method", "quant_algo", "quantization")))
+    if model.has("quantization") and not is_named:  # MLX may write the same under both keys
         raise unsupported(model, "`quantization`, as MLX writes it", "`quantization_config`")
     if not config.values:
         return None
     if config.has("quantization"):  # the layout of hf_quant_config.json
-        return None if lacks_producer(config) else _modelopt(config.section("quantization"))
+        if lacks_producer(config):
+            return None
+        stored = _modelopt(config.section("quantization"))
+        return replace(stored, names_producer=_names_producer(config))
     method = config.text("quant_method", default="modelopt" if config.has("quant_algo") else None)
     reader = _READERS.get(method.lower().replace("-", "_"))
     if not reader:
@@ -32,12 +37,13 @@ def read_quantization(model: Config) -> Quantization | None:
 
 def lacks_producer(config: Config) -> bool:
     """An `hf_quant_config.json` that does not say whose it is, which vLLM then ignores."""
-    marks = (
-        config.has("quant_method"),
-        config.section("producer").text("name", default="") == "modelopt",
-        config.section("quantization").has("modelopt_quant_config"),
-    )
-    return config.has("quantization") and not any(marks)
+    has_old_mark = config.section("quantization").has("modelopt_quant_config")
+    return config.has("quantization") and not (has_old_mark or _names_producer(config))
+
+
+def _names_producer(config: Config) -> bool:
+    producer = config.section("producer").text("name", default="")
+    return producer == "modelopt" or config.has("quant_method")
 
 
 def _fp8(config: Config) -> Quantization:

@@ -9,6 +9,11 @@ OSS = "openai/gpt-oss-20b"
 SMALL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LATENT = "deepseek-ai/DeepSeek-V2-Lite"
 SPARSE = "deepseek-ai/DeepSeek-V3.2"
+MIXTRAL = "mistralai/Mixtral-8x7B-v0.1"
+AUTO_ROUND = (
+    ' --hf-overrides {{"quantization_config":'
+    '{{"quant_method":"auto-round","bits":4,"group_size":128}}}}'
+)
 YARN = (
     '{"rope_parameters":{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}}'
 )
@@ -43,6 +48,9 @@ def refusal(line):
         ),
         (LATENT + " B200 0.35 --kv-cache-dtype {}", "nvfp4", "fp8", "no nvfp4 cache"),
         (SMALL + " H100 0.29 -tp 4 --nnodes {}", "3", "2", "does not divide"),
+        (MIXTRAL + " H100 0.35 -dp {} -ep", "16", "8", "ranks with none"),
+        (MIXTRAL + " H100 {}" + AUTO_ROUND, "0.14", "0.15", "--allow-deprecated-quantization"),
+        (MIXTRAL + " H100 0.14 {}" + AUTO_ROUND, "", "--allow-deprecated-quantization", "only"),
         (
             SMALL + " H100 0.29 -dp 2 -ep --enable-dbo --all2all-backend {}",
             "allgather_reducescatter",
