@@ -40,7 +40,7 @@ def test_a_misspelt_field_of_a_spec_is_named(spec, file):
     ("fields", "cause"),
     [
         ({"quantization": {"bits": 4, "group_size": 64}}, "MLX"),
-        (dict.fromkeys(("quantization", "quantization_config"), {"bits": 4}), "MLX"),
+        ({"quantization": {"bits": 4}, "quantization_config": {"bits": 4}}, "MLX"),
         ({"quantization_config": W4A8_INT8}, "a format for CPUs"),
         ({"num_key_value_heads": 5}, "a divisor of the 32"),
         ({"num_key_value_heads": 64}, "a divisor of the 32"),
