@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 
@@ -15,6 +16,8 @@ def main() -> None:
     # A short run makes little garbage: collecting it during imports and at exit is a fifth of it.
     gc.set_threshold(200_000)
     atexit.register(_skip_last_collection)
+    # pydantic would otherwise search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         from moemem.cli.main import main as command
     except KeyboardInterrupt:  # as the command itself ends on Ctrl-C

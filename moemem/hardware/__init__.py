@@ -24,6 +24,8 @@ _MEMORY_UNITS |= {"gb": 10**9, "mb": 10**6, "b": 1}
 
 @dataclass(frozen=True)
 class Gpu:
+    """A kind of card, or a MIG slice of one."""
+
     name: str
     capability: int  # 90 for compute capability 9.0
     memory_bytes: int  # the total that CUDA reports, which is below the nominal size

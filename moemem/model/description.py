@@ -26,6 +26,8 @@ class Rotary(NamedTuple):
 
 @dataclass(frozen=True, eq=False)  # compared by identity, so that it is a cheap key for caches
 class Model:
+    """A checkpoint's layers and sizes, before any engine has split or stored them."""
+
     architecture: str
     hidden_size: int
     vocab_size: int

@@ -62,9 +62,10 @@ class _Unfolder:
 
     def __call__(self, value: Any, key: str = "") -> Any:
         self._spend(1)
-        if isinstance(value, Mapping):
-            expand = self._names if key == "quantized_layers" else lambda name: [name]
-            return {name: self(item, k) for k, item in value.items() for name in expand(k)}
+        if isinstance(value, dict) and key == "quantized_layers":
+            return self._layers(value)
+        if isinstance(value, dict):
+            return {name: self(item, name) for name, item in value.items()}
         if not isinstance(value, list):
             return value
         items: list[Any] = []
@@ -77,6 +78,15 @@ class _Unfolder:
                 is_name = key in NAME_LISTS and isinstance(item, str)
                 items += self._names(item) if is_name else [self(item)]
         return items
+
+    def _layers(self, entries: dict[str, Any]) -> dict[str, Any]:
+        """The hundreds of modules that one entry names share its settings, unfolded once."""
+        layers: dict[str, Any] = {}
+        for pattern, settings in entries.items():
+            names, room = self._names(pattern), self._room
+            layers |= dict.fromkeys(names, self(settings, pattern))
+            self._spend((room - self._room) * (len(names) - 1))
+        return layers
 
     def _names(self, name: str) -> list[str]:
         found = None if name.startswith("re:") else _RANGE.search(name)

@@ -26,6 +26,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class RankWeights:
+    """All the tensors that an engine creates on one GPU."""
+
     rank: Rank
     layers: range
     dtype: str

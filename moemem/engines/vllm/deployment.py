@@ -16,6 +16,8 @@ from moemem.weights.layout import Layout
 
 @dataclass(frozen=True)
 class VllmDeployment(Deployment):
+    """It adds the release's rules, and the flags as vLLM reads them."""
+
     release: Release
     options: ServeOptions
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from moemem.model.blocks.base import Block
-from moemem.model.blocks.latent import Indexer
 from moemem.model.tensors import Axis, Dim, Linear, Module, Parameter, Role, Split, norm
+
+if TYPE_CHECKING:
+    from moemem.model.blocks.latent import Indexer
 
 _ROLE = Role.ATTENTION
 
 
 @dataclass(frozen=True)
 class Attention(Block):
+    """Multi-head or grouped-query attention."""
+
     heads: int
     kv_heads: int
     head_dim: int
@@ -30,7 +34,7 @@ class Attention(Block):
     window: int | None = None
     chunk: int | None = None
     index_dim: int | None = None  # block-sparse attention caches one more key of this width
-    indexer: Indexer | None = None  # as latent attention's, with queries from the hidden state
+    indexer: "Indexer | None" = None  # as latent attention's, with queries from the hidden state
 
     def modules(self, hidden: int) -> Iterator[Module]:
         heads = Axis("attention heads", self.heads)

@@ -21,6 +21,8 @@ Layer = tuple[Block, ...]
 
 @dataclass(frozen=True)
 class Norms(Block):
+    """A layer's norms of the hidden state."""
+
     names: tuple[str, ...] = ("input_layernorm", "post_attention_layernorm")
     bias: bool = False
     name: str = ""

@@ -34,6 +34,8 @@ class Mlp(Block):
 
 @dataclass(frozen=True)
 class Router(Block):
+    """Scores each token's choices of expert."""
+
     choices: int
     name: str = "mlp.gate"
     dtype: str = MODEL_DTYPE

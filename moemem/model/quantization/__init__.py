@@ -55,6 +55,8 @@ def integer(method: str, bits: int, group: int | None, *, zero_points: bool) -> 
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
+    """The scheme that each of a checkpoint's modules is stored in. None is 16 bits."""
+
     method: str
     linear: Scheme | None = None
     experts: Scheme | None = None

@@ -41,23 +41,23 @@ class Patterns:
     def __init__(self, patterns: Iterable[str], where: str, *, loose: bool = False) -> None:
         self._where, self._loose = where, loose
         self._names: set[str] = set()
-        self._by_layer: dict[str, list[str]] = defaultdict(list)
+        # Loose patterns, by the layer that they name. Most are substrings, which need no compiling.
+        self._substrings: dict[str, list[str]] = defaultdict(list)
+        self._globs: dict[str, list[str]] = defaultdict(list)
         self._regexes: list[Any] = []
         self._seconds_left = REGEX_SECONDS
         self._matched: dict[tuple[str, ...], bool] = {}  # so that the time is spent only once
         for pattern in {fold_experts(pattern) for pattern in patterns}:
             self._add(pattern)
-        if len(self._regexes) + len(self._by_layer[""]) > MAX_LOOSE_PATTERNS:
+        if len(self._regexes + self._substrings[""] + self._globs[""]) > MAX_LOOSE_PATTERNS:
             raise InputError(f"{where} has over {MAX_LOOSE_PATTERNS} patterns that name no layer.")
 
     def match(self, names: list[str]) -> bool:
         """Whether any of one module's names is picked."""
         if not self._names.isdisjoint(names):
             return True
-        if self._loose:
-            nearby = self._by_layer[""] + self._by_layer.get(_layer_of(names[0]) or "-", [])
-            if any(_loosely(pattern, name) for pattern in nearby for name in names):
-                return True
+        if self._loose and self._match_loosely(names):
+            return True
         if self._regexes and tuple(names) not in self._matched:
             self._matched[tuple(names)] = self._match_regex(names)
         return self._matched.get(tuple(names), False)
@@ -72,8 +72,21 @@ class Patterns:
             prefix = next(filter(pattern.startswith, _FOREIGN))
             pattern = _PREFIXES[prefix] + pattern.removeprefix(prefix)
         self._names.add(pattern)
-        if self._loose:
-            self._by_layer[_layer_of(pattern)].append(pattern)
+        if not self._loose:
+            return
+        stem = pattern.removesuffix("*")
+        if "*" in stem or "?" in stem or "[" in stem:
+            self._globs[_layer_of(pattern)].append(pattern)
+        else:
+            self._substrings[_layer_of(pattern)].append(stem)
+
+    def _match_loosely(self, names: list[str]) -> bool:
+        for layer in {"", _layer_of(names[0])}:
+            if any(part in name for part in self._substrings[layer] for name in names):
+                return True
+            if any(fnmatchcase(name, glob) for glob in self._globs[layer] for name in names):
+                return True
+        return False
 
     def _compile(self, pattern: str) -> Any:
         import regex  # unlike `re`, it takes a time limit
@@ -113,13 +126,6 @@ def fold_experts(pattern: str) -> str:
 
 def _layer_of(name: str) -> str:
     return found[0] if (found := _LAYER.search(name)) else ""
-
-
-def _loosely(pattern: str, name: str) -> bool:
-    stem = pattern.removesuffix("*")
-    if "*" in stem or "?" in stem or "[" in stem:
-        return fnmatchcase(name, pattern)
-    return stem in name  # the common case, which spares compiling hundreds of globs
 
 
 def _spellings(name: str) -> list[str]:
