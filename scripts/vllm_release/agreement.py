@@ -19,7 +19,7 @@ REQUESTS_ROUNDING = 0.011
 
 def disagreement(case: Case, version: str, theirs: Answer) -> str | None:
     try:
-        ours = _answer(case, version, with_cache=bool(theirs.get("blocks")))
+        ours = our_answer(case, version, with_cache=bool(theirs.get("blocks")))
     except moemem.MoememError as error:
         return f"moemem declines: {error}"
     if "refused" in ours or theirs["kernel"] == "refused":
@@ -42,7 +42,7 @@ def _differences(ours: Answer, theirs: Answer) -> Iterator[str]:
             yield f"{column} {got} for {theirs[column]} ({got / (wanted or 1) - 1:+.2%})"
 
 
-def _answer(case: Case, version: str, *, with_cache: bool) -> Answer:
+def our_answer(case: Case, version: str, *, with_cache: bool) -> Answer:
     command = case.command
     overrides = ["--hf-overrides", json.dumps(case.overrides)] if case.format else []
     asked: dict[str, Any] = {

@@ -74,3 +74,28 @@ def test_a_diffusion_model_is_weighed_but_not_fitted():
 def test_sglang_declines_what_only_vllm_has_rules_for(model):
     with pytest.raises(moemem.UnsupportedError, match="cannot say how SGLang builds this model's"):
         moemem.estimate(model, engine="sglang")
+
+
+def test_an_input_with_no_rule_is_weighed_but_fitted_only_when_turned_off():
+    model = FOLDER / "models" / "Nemotron-3-Nano-Omni.json"
+    with pytest.raises(moemem.UnsupportedError, match="video or audio") as declined:
+        moemem.fit(model, gpu="H200", flags="--limit-mm-per-prompt.video 0")
+    advice = str(declined.value).rpartition(" with ")[2].removesuffix(".")
+    fit = moemem.fit(model, gpu="H200", flags=advice)
+    assert fit.weights.components["vision"] == moemem.estimate(model).weights.components["vision"]
+
+
+def test_dots3_has_a_dense_draft_layer_that_its_config_does_not_name():
+    model, draft = (
+        FOLDER / "models" / "Dots3Note.json",
+        "-sc.method mtp -sc.num_speculative_tokens 1",
+    )
+    plain, drafting = (moemem.estimate(model, flags=flags).weights for flags in ("", draft))
+    assert drafting.expert_bytes == plain.expert_bytes
+    assert drafting.resident_bytes - plain.resident_bytes > 152_064 * 5120 * 2  # its own embedding
+
+
+def test_ernie_vls_experts_run_to_the_last_layer_where_no_end_is_given():
+    model = "baidu/ERNIE-4.5-VL-28B-A3B-Base-PT"
+    unsaid = moemem.estimate(model, flags=["--hf-overrides", '{"moe_layer_end_index": null}'])
+    assert unsaid.weights == moemem.estimate(model).weights

@@ -17,6 +17,7 @@ class Trait(StrEnum):
     # With TP, DP and EP together, each rank runs its own tokens through whole MLPs.
     COPIES_SHARED_EXPERTS = auto()
     COPIES_DENSE_MLP = auto()
+    COPIES_ENCODER_MLPS = auto()  # at any TP
     NEVER_COPIES_KV_HEADS = auto()
     KEEPS_NARROW_EXPERTS = auto()  # ignores the least width that the model asks for
     INDEXER_ON_EVERY_LAYER = auto()  # also on those that reuse another's choice

@@ -4,6 +4,8 @@ A dimension that does not split is found while sharding, which raises the same e
 Rarer blocks are imported where they are checked, since `estimate` should start fast.
 """
 
+import json
+
 from moemem.engines.vllm.all2all import ONE_SIDED, all2all_backend, in_one_nvlink_domain
 from moemem.engines.vllm.architectures import Trait, span_of_trait, traits_of
 from moemem.engines.vllm.deployment import VllmDeployment
@@ -34,6 +36,7 @@ def check_serving(model: Model, deployment: VllmDeployment) -> None:
     if missing and not deployment.release.custom_build:
         raise Refused(" ".join(missing.values()), kind="flags")
     _check_model_code(model, deployment)
+    _check_inputs(model, deployment)
     _check_quantization(model, deployment)
     _check_cache(model, deployment)
     _check_attention_backend(model, deployment)
@@ -69,6 +72,18 @@ def _check_model_code(model: Model, deployment: VllmDeployment) -> None:
         raise UnsupportedError(
             f"{model.architecture} decodes by diffusion, and moemem has no rule for that sampler's "
             "memory. `moemem estimate` gives its weights."
+        )
+
+
+def _check_inputs(model: Model, deployment: VllmDeployment) -> None:
+    options = deployment.options
+    unsized = model.vision.unsized_inputs if model.vision else ()
+    is_allowed = any(options.limit_mm_per_prompt.get(kind) != 0 for kind in unsized)
+    if is_allowed and not options.language_model_only:
+        raise UnsupportedError(
+            f"moemem has no rule for the memory that {' or '.join(unsized)} takes in "
+            f"{model.architecture}. `moemem estimate` gives its weights, and `fit` answers with "
+            f"--limit-mm-per-prompt '{json.dumps(dict.fromkeys(unsized, 0))}'."
         )
 
 

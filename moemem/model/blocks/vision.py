@@ -20,6 +20,7 @@ class Vision:
     tokens_per_image: int | None = None
     tokens_per_video: int | None = None
     modalities: tuple[str, ...] = ("image", "video")
+    unsized_inputs: tuple[str, ...] = ()  # the modalities whose memory in a run is not known
     whole_if_heads_do_not_split: bool = False
     deepstack_levels: int = 0  # inner layers whose output joins the language model's first ones
 

@@ -1,4 +1,4 @@
-"""Ling and Ring 2.0 to 3.0, and Sarvam, which shares their experts."""
+"""Ling and Ring up to 3.0, and Sarvam, which shares their experts."""
 
 from collections.abc import Callable
 from dataclasses import replace

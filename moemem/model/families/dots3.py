@@ -7,9 +7,17 @@ from moemem.model.blocks.latent import LatentAttention
 from moemem.model.blocks.vision import UNKNOWN_ENCODERS
 from moemem.model.config import Config
 from moemem.model.description import Model
-from moemem.model.families.common import NORMS, decoder, first_of_kind, language, rotary
+from moemem.model.families.common import (
+    NORMS,
+    decoder,
+    first_of_kind,
+    language,
+    mlp,
+    next_token_layers,
+    rotary,
+)
 from moemem.model.families.deepseek import balanced, feed_forward, latent_attention, moe
-from moemem.model.tensors import Linear, Role
+from moemem.model.tensors import Linear, Parameter, Role, vocabulary
 
 _SLIDING_FIELDS = ["num_attention_heads", "q_lora_rank", "kv_lora_rank", "v_head_dim"]
 _SLIDING_FIELDS += ["qk_nope_head_dim", "qk_rope_head_dim"]
@@ -30,7 +38,12 @@ def dots3_note(model: Config) -> Model:
             config.kinds_by_layer("layer_types", config.layer_count(), kinds)
         )
     )
-    text = decoder(config, layers, rotary=2 * rotary(config, full.rope_dim))
+    # A draft layer is dense, and keeps an embedding of its own (models/dots3_note/nvidia/mtp.py).
+    rows = vocabulary(config.size("vocab_size"))
+    embedding = Listed((Parameter("embed_tokens.weight", Role.EMBEDDING, (rows, hidden)),))
+    draft = (embedding, sliding, _gate(sliding, hidden), mlp(config), NORMS)
+    drafts = next_token_layers(config.with_defaults(num_nextn_predict_layers=1), lambda _: draft)
+    text = decoder(config, layers, rotary=2 * rotary(config, full.rope_dim), draft_layers=drafts)
     has_encoders = model.has("vision_config") or model.has("audio_config")
     return replace(text, vision=UNKNOWN_ENCODERS) if has_encoders else text
 

@@ -44,6 +44,8 @@ def ernie_moe(config: Config) -> Model:
 
 
 def ernie_vl(config: Config) -> Model:
+    if not config.has("moe_layer_end_index"):
+        config = config.replacing(moe_layer_end_index=config.layer_count() - 1)
     pairs = {field: config.counts_by_layer(f"moe_{field}", 2) for field in _BY_MODALITY}
     text = ernie_moe(config.replacing(**{f"moe_{field}": pair[0] for field, pair in pairs.items()}))
     count, width = pairs["num_experts"][1], pairs["intermediate_size"][1]

@@ -1,4 +1,4 @@
-"""Kimi Linear and K3, which mix delta attention with MLA, and the MoonViT of K2.5 and K3."""
+"""Kimi Linear and K3, which mix delta attention with MLA, and the MoonViT of VL, K2.5 and K3."""
 
 from dataclasses import replace
 
@@ -34,6 +34,15 @@ from moemem.model.tensors import Linear, Role, norm
 _DEPTH_ATTENTION = Norms(
     tuple(f"{site}_res_{part}" for site in ("self_attention", "mlp") for part in ("norm", "proj"))
 )
+_VISION_FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
+
+
+def kimi_vl(config: Config) -> Model:
+    model, own = deepseek(language(config)), config.section("vision_config")
+    own = own.renaming(**{f"vt_{field}": field for field in _VISION_FIELDS})
+    vision = _moon_vit(own.replacing(text_hidden_size=model.hidden_size))
+    vision = replace(vision, modalities=("image",), whole_if_heads_do_not_split=False)
+    return replace(model, vision=vision, inner_architecture="DeepseekV2ForCausalLM")
 
 
 def kimi_k25(config: Config) -> Model:

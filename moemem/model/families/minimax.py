@@ -1,4 +1,4 @@
-"""MiniMax-Text-01, M2, and M3 with its block-sparse attention and vision encoder."""
+"""MiniMax-Text-01 and M1, M2, and M3 with its block-sparse attention and vision encoder."""
 
 from dataclasses import replace
 
@@ -29,12 +29,15 @@ from moemem.model.families.common import (
 def minimax_text(config: Config) -> Model:
     from moemem.model.blocks.recurrent import LightningAttention  # M2 and M3 should start fast
 
-    full = attention(config)
-    kinds = {
-        "full_attention": full,
-        "linear_attention": LightningAttention(full.heads, full.head_dim),
-    }
-    mixers = config.kinds_by_layer("layer_types", config.layer_count(), kinds)
+    full, count = attention(config), config.layer_count()
+    linear = LightningAttention(full.heads, full.head_dim)
+    if config.has("attn_type_list"):  # as the checkpoints with code of their own spell it
+        mixers = [
+            full if each else linear for each in config.counts_by_layer("attn_type_list", count)
+        ]
+    else:
+        kinds = {"full_attention": full, "linear_attention": linear}
+        mixers = config.kinds_by_layer("layer_types", count, kinds)
     name = "block_sparse_moe.experts"
     routed = experts(config, "num_local_experts", width="intermediate_size", name=name)
     router = Router(routed.count, "block_sparse_moe.gate", "float32")

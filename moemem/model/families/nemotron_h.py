@@ -1,14 +1,10 @@
 """Nemotron-H and Nemotron 3: each layer is one Mamba, attention, MLP or non-gated MoE block."""
 
-from dataclasses import replace
-
 from moemem.model.blocks.base import Layer, Listed, Norms
 from moemem.model.blocks.feed_forward import Router
 from moemem.model.blocks.recurrent import Mamba2
-from moemem.model.blocks.vision import UNKNOWN_ENCODERS
 from moemem.model.config import MAX_LAYERS, Config
 from moemem.model.description import Model
-from moemem.model.families import language_model
 from moemem.model.families.common import (
     attention,
     decoder,
@@ -33,10 +29,6 @@ def nemotron_h(config: Config) -> Model:
             config.fail("num_hidden_layers", "the length of hybrid_override_pattern")
         layers = layers[: config.layer_count()]
     return decoder(config, layers, rotary=(), draft_layers=tuple(drafts), draft_prefix="mtp.layers")
-
-
-def nemotron_omni(config: Config) -> Model:
-    return replace(language_model(config), vision=UNKNOWN_ENCODERS)
 
 
 def _layers(config: Config, letters: str, words: str) -> list[Layer]:

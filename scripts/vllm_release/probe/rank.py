@@ -60,6 +60,9 @@ def _stand_in_for_the_checkpoint(config: Mapping[str, Any], *, trusted: bool) ->
             module.get_safetensors_params_metadata = lambda *_, **__: PACKED_PROJECTIONS
     fp8: Any = if_present("vllm.model_executor.layers.quantization.fp8")
     fp8.initialize_single_dummy_weight = lambda *_: None  # for weights that were never loaded
+    generic = "vllm.model_executor.models.transformers.multimodal"
+    if "vision_config" in config and (module := if_present(generic)):  # it would load a processor
+        module.MultiModalProcessingInfo._get_supported_modalities = lambda _: ["image"]
     kind = config.get("model_type")
     if (
         kind
@@ -90,7 +93,7 @@ def _plain_config_class(kind: str, trusted: bool) -> type:
 
         def __init__(self, **fields: Any) -> None:
             for name, value in fields.items():
-                if name in ("text_config", "llm_config", "vision_config"):
+                if name in ("text_config", "llm_config", "vision_config", "sound_config"):
                     fields[name] = _nested_config(value, trusted)
             super().__init__(**fields)
             if "llm_config" in fields:

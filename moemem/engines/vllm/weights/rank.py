@@ -34,6 +34,7 @@ from moemem.weights.tensors import Tensor, tensor, total_bytes
 LEAVE_OUT_VISION = " --language-model-only leaves its encoder out."
 _KEEP_THEIR_LAYOUT = ("triton", "cutlass", "deep_gemm", "flashinfer_cutedsl")
 _PACKED_METHODS = ("awq", "gptq", "auto-round")
+_ENCODER_MLPS = ("mlp.fc1", "mlp.fc2", "linear_in", "linear_out")
 _WIDEN_ROUTERS = (90, 100, 103)  # fused_moe/router/gate_linear.py
 
 
@@ -134,15 +135,21 @@ def _whole_roles(model: Model, build: Build) -> set[Role]:
     return {role for role, is_whole in whole.items() if is_whole}
 
 
+def _whole_modules(model: Model, build: Build) -> tuple[str, ...]:
+    """The same for single modules, by the ends of their names."""
+    traits = traits_of(model, build.release)
+    is_packed = build.quantization and build.quantization.method in _PACKED_METHODS
+    gates = ("in_proj_ba",) if is_packed and Trait.COPIES_PACKED_GATES in traits else ()
+    return gates + (_ENCODER_MLPS if Trait.COPIES_ENCODER_MLPS in traits else ())
+
+
 class _Builder:
     def __init__(self, model: Model, build: Build, rank: Rank) -> None:
         self.model, self.build, self.rank = model, build, rank
         widens = build.release.weights.widens_routers and build.capability in _WIDEN_ROUTERS
         self.dtypes = {MODEL_DTYPE: build.dtype, FLOAT32_MATH: build.dtype if widens else "float32"}
         self.whole_roles = _whole_roles(model, build)
-        is_packed = build.quantization and build.quantization.method in _PACKED_METHODS
-        copies_gates = is_packed and Trait.COPIES_PACKED_GATES in traits_of(model, build.release)
-        self.whole_modules = ("in_proj_ba",) if copies_gates else ()
+        self.whole_modules = _whole_modules(model, build)
 
     def stack(self, groups: Sequence[ModuleGroup], indices: range | None = None) -> Iterator[Part]:
         return (self.part(group, members) for group, members in alike(groups, indices).items())
