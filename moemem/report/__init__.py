@@ -89,6 +89,7 @@ class Scatter(NamedTuple):
     x_label: str
     y_label: str
     points: Sequence[Point]
+    asked: tuple[str, float] | None = None  # a labelled level of y, to set beside them
 
 
 # A string is a paragraph.

@@ -56,13 +56,15 @@ def budget_table(fit: FitResult, kv: KvCache, title: str = "", all_terms: bool =
     if not fit.unused_bytes and any(term.name == "margin" for term in fit.terms):
         limit += " (free, less margin)"  # and so not the utilization times the GPU
     over = Keyed("Less: over the limit", "missing"), gib(kv.bytes), "", ""
+    unused = fit.unused_bytes or 0
+    rest = Keyed("Unused", "unused") if unused > 0 else Keyed("Less: over the GPU", "missing")
     rows = [
         *rows_of([term for term in fit.terms if term.charged]),
         (Keyed("KV cache and state", "cache"), gib(cache.bytes), span(cache), "the rest"),
         *([over] if kv.bytes < 0 else []),
         strong(limit, gib(fit.limit_bytes or 0), "", ""),
         *rows_of([term for term in fit.terms if not term.charged]),
-        (Keyed("Unused", "unused"), gib(fit.unused_bytes or 0), "", ""),
+        *([(rest, gib(unused), "", "")] if gib(abs(unused)) != gib(0) else []),
         strong("= The GPU", gib(fit.total_bytes), "", ""),
     ]
     return Table(("On one GPU", "GiB", "Range", "Basis"), rows, "lrrl", title)

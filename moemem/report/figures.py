@@ -81,18 +81,26 @@ def _asked_point(label: str, x: int, y: float, across: Scale, down: Scale) -> It
 
 
 def scatter_figure(scatter: Scatter) -> Element:
-    xs, ys = _ticks([p.x for p in scatter.points]), _ticks([p.y for p in scatter.points])
+    levels = [p.y for p in scatter.points] + ([scatter.asked[1]] if scatter.asked else [])
+    xs, ys = _ticks([p.x for p in scatter.points]), _ticks(levels)
     across, down = _log_scale(xs[0], xs[-1], 3, 88), _log_scale(ys[0], ys[-1], 100, 0)
     plot = tag(
         "svg.curve.scatter",
         *(element for y in ys for element in _grid_line(y, f"{down(y):.2f}%")),
         *(tag("text", f"{x:,.10g}", x=f"{across(x):.2f}%", y="100%", dy="18") for x in xs),
+        *(_asked_level(*scatter.asked, down) if scatter.asked else ()),
         *_labelled_points(scatter, across, down),
         role="img",
         aria_label=f"{scatter.y_label} against {scatter.x_label}",
     )
     axes = tag("p.axis", scatter.y_label), plot, tag("p.axis.r", scatter.x_label)
     return tag("section", tag("h2", scatter.title), tag("figure", *axes))
+
+
+def _asked_level(label: str, y: float, down: Scale) -> Iterator[Element]:
+    top = f"{down(y):.2f}%"
+    yield tag("line.asked", x1="0", x2="100%", y1=top, y2=top)
+    yield tag("text.before", label, x="100%", y=top, dy="-12")
 
 
 def _ticks(values: Sequence[float]) -> list[float]:

@@ -123,7 +123,12 @@ def _longest_context(settings: EngineSettings, kv: KvCache) -> Iterator[str]:
 def _speed(result: FitResult) -> Iterator[str]:
     if result.speed:
         load = typical(result.concurrency, result.input_len, result.output_len)
-        yield " ".join([f"With {load} in flight:", *speed_sentences(result.speed)])
+        lead = (
+            f"It also has room for your {load}."
+            if result.verdict == "fits"
+            else f"With {load} in flight:"
+        )
+        yield " ".join([lead, *speed_sentences(result.speed)])
 
 
 def _remedies(result: FitResult) -> Iterator[ReportBlock]:

@@ -46,7 +46,7 @@ def render(result: PlanResult, first: FitResult | None = None) -> Report:
             *head_note([*spelled_out, *result.other_checkpoints]),
         ],
         appendix=[
-            *_plot(result.plans),
+            *_plot(result.plans, result.max_tpot_ms),
             *([Heading("The other cards")] if others else ()),
             *_tables(others),
             *((Heading("The other commands"),) if len(spelled_out) < len(result.plans) else ()),
@@ -170,13 +170,19 @@ def _miss(miss: NearestMiss) -> str:
     return f"The nearest miss is {_cards(miss)}, as {_how(miss)}. {cause}{enough}"
 
 
-def _plot(plans: Sequence[Plan]) -> Iterator[ReportBlock]:
+def _plot(plans: Sequence[Plan], max_tpot_ms: float | None) -> Iterator[ReportBlock]:
+    def label(plan: Plan) -> str:
+        return _cards(plan) + (", fastest" if plan.choice == "fastest" else "")
+
     priced = [plan for plan in plans if plan.cost_per_hour]
     points = [
-        Point(plan.cost_per_hour or plan.gpus, plan.speed.tpot_ms, _cards(plan), _layout(plan))
+        Point(plan.cost_per_hour or plan.gpus, plan.speed.tpot_ms, label(plan), _layout(plan))
         for plan in priced or plans
         if plan.speed
     ]
     if len(points) > 1:
         title, axis = ("cost", "Cost an hour") if priced else ("GPUs", "GPUs")
-        yield Scatter(f"Speed against {title}", axis, "Milliseconds per output token", points)
+        asked = (f"Asked for: at most {max_tpot_ms:g}", max_tpot_ms) if max_tpot_ms else None
+        yield Scatter(
+            f"Speed against {title}", axis, "Milliseconds per output token", points, asked
+        )

@@ -105,6 +105,15 @@ def test_plan_plots_speed_against_gpus_or_cost(page, prices):
     assert f"KV cache and state{plans[0]['kv_cache_bytes'] / 2**30:.2f}" in shown.text
 
 
+def test_plan_marks_the_speed_that_was_asked_for(page):
+    load = "--gpu H100 --gpu H200 --concurrency 64 --input-len 8K --output-len 1K --max-tpot-ms 50"
+    shown, _ = page("plan", QWEN, *load.split())
+    (limit,) = (line for line in shown.all("line") if line["class"] == "asked")
+    speeds = [each for each in shown.all("circle") if "class" not in each][:2]
+    assert "Asked for: at most 50" in shown.text
+    assert all(float(each["cy"][:-1]) >= float(limit["y1"][:-1]) for each in speeds)  # below it
+
+
 def test_a_plan_that_finds_nothing_says_so(page):
     assert "Nothing fits" in page("plan", QWEN, "--gpu", "1xT4", status=1)[0].text
 

@@ -79,6 +79,8 @@ def test_a_long_name_stays_whole_in_a_table_that_is_too_wide():
         (f"fit {QWEN}-Instruct-2507 --gpu H100", "KV lacking"),
         ("fit deepseek-ai/DeepSeek-V3 --gpu RTX-PRO-6000 --engine-version 0.22", "Does not fit."),
         (f"fit {QWEN} --gpu H100 -tp 3", "Refused."),
+        (f"fit {QWEN} --gpu H100 --input-len 8K --output-len 1K", "has room for your 1 request of"),
+        (f"fit {QWEN} --gpu H100 --engine-version 0.29 --gpu-memory-util 0.99", "over the GPU"),
         ("plan deepseek-ai/DeepSeek-V3", "The first choice is"),
         ("estimate nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4", "w13_weight_scale_2"),
         ("estimate deepseek-ai/DeepSeek-V3", "w13_weight_scale_inv 256 × 32 × 56"),
