@@ -25,12 +25,11 @@ def main() -> None:
             continue
         if "refused" in ours or theirs["kernel"] == "refused":
             grade = _refusal_grade("refused" in ours, theirs["kernel"] == "refused")
+        elif any(ours[matrix] != int(theirs[matrix]) for matrix in ("w13", "w2")):
+            grade = "wrong experts"
         else:
             errors.append(error := ours["parameters"] / int(theirs["parameters"]) - 1)
-            is_close = abs(error) <= TOLERANCES["parameters"]
-            grade = "right" if is_close else "further off"
-            if any(ours[matrix] != int(theirs[matrix]) for matrix in ("w13", "w2")):
-                grade = "wrong experts"
+            grade = "right" if abs(error) <= TOLERANCES["parameters"] else "further off"
         tally[grade] += 1
         if grade != "right":
             print(f"{grade}: {case}: {ours.get('parameters')} for {theirs['parameters']}")

@@ -96,7 +96,9 @@ def test_hf_quant_config_is_read_beside_the_config(tmp_path):
     sidecar["quantization"]["modelopt_quant_config"] = {}  # which vLLM reads from 0.26
     saved(tmp_path, json.dumps(sidecar).encode(), "hf_quant_config.json")
     assert moemem.estimate(tmp_path, engine_version="0.26.0").layers[0].format == "NVFP4"
-    assert "names no producer" in moemem.estimate(tmp_path, engine_version="0.25.1").refused
+    earlier = moemem.estimate(tmp_path, engine_version="0.25.1")
+    assert earlier.weights.parameter_bytes == result.weights.parameter_bytes
+    assert "builds the model in 16 bits" in earlier.warnings[0]
 
 
 @pytest.mark.parametrize(

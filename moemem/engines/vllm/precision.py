@@ -1,5 +1,6 @@
 """The dtype and the quantization that a deployment gives a model."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from moemem.engines.vllm.deployment import VllmDeployment
@@ -37,8 +38,25 @@ def model_dtype(model: Model, deployment: VllmDeployment) -> str:
     return asked or ("bfloat16" if has_bfloat16 and model.dtype != "float16" else "float16")
 
 
+def stored_quantization(model: Model, deployment: VllmDeployment) -> Quantization | None:
+    """The checkpoint's, if this release recognizes it."""
+    sign = model.quantization.only_sign if model.quantization else None
+    is_missed = sign and sign not in deployment.release.support.modelopt_signs
+    return None if is_missed else model.quantization
+
+
+def format_warnings(model: Model, deployment: VllmDeployment) -> Iterator[str]:
+    if model.quantization and not stored_quantization(model, deployment):
+        yield (
+            f"The checkpoint names no quant_method, so vLLM {deployment.release} ignores its "
+            'format and builds the model in 16 bits. Add "quant_method": "modelopt" to its '
+            "quantization_config or hf_quant_config.json."
+        )
+
+
 def quantization_of(model: Model, deployment: VllmDeployment) -> Quantization | None:
-    asked, stored, release = deployment.options.quantization, model.quantization, deployment.release
+    asked, release = deployment.options.quantization, deployment.release
+    stored = stored_quantization(model, deployment)
     if asked is None or (stored and asked in _NAMES_OF_METHOD[stored.method]):
         return stored
     # ModelOpt's `override_quantization_method` looks only at the checkpoint, and replaces the flag.

@@ -88,14 +88,7 @@ def _check_inputs(model: Model, deployment: VllmDeployment) -> None:
 
 
 def _check_method(model: Model, deployment: VllmDeployment) -> None:
-    if model.quantization is None:
-        return
-    release, method = deployment.release, model.quantization.method
-    if not (model.quantization.names_producer or release.support.knows_old_modelopt_mark):
-        raise Refused(
-            f"vLLM {release} ignores an hf_quant_config.json that names no producer, and builds "
-            'the model in 16 bits. Add "producer": {"name": "modelopt"} to that file.'
-        )
+    release, method = deployment.release, model.quantization.method if model.quantization else None
     is_allowed = deployment.options.allow_deprecated_quantization
     if method in release.support.deprecated_methods and not is_allowed:
         raise Refused(f"vLLM {release} loads {method} only with --allow-deprecated-quantization.")

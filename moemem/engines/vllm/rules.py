@@ -60,7 +60,7 @@ class SupportRules(NamedTuple):
     modelopt_mxfp8: int
     modelopt_mixed: int
     deprecated_methods: Sequence[str]
-    knows_old_modelopt_mark: bool
+    modelopt_signs: Sequence[str]
     fp8_kv_cache: int
     block_multiple: int
     sparse_attention_generations: Sequence[int]

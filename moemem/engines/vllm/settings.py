@@ -8,7 +8,7 @@ from moemem.engines.vllm.all2all import BATCHED_ALL_TO_ALL, all2all_backend
 from moemem.engines.vllm.architectures import Trait, length_limits, traits_of
 from moemem.engines.vllm.connectors import UNKNOWN_CONNECTOR, Connector, connector_named
 from moemem.engines.vllm.deployment import VllmDeployment
-from moemem.engines.vllm.precision import model_dtype
+from moemem.engines.vllm.precision import model_dtype, stored_quantization
 from moemem.engines.vllm.rules import RunnerFeature
 from moemem.errors import InputError, Refused
 from moemem.hardware import SM100
@@ -98,7 +98,8 @@ def chosen_kv_dtype(model: Model, deployment: VllmDeployment) -> str | None:
     if deployment.gpu.generation == SM100 and model.architecture in rules.fp8_kv_on_sm100:
         return "fp8"
     follows = rules.follows_checkpoint_kv_dtype
-    return model.quantization.kv_dtype if model.quantization and follows else None
+    stored = stored_quantization(model, deployment)
+    return stored.kv_dtype if stored and follows else None
 
 
 def max_model_len(model: Model, deployment: VllmDeployment) -> int | None:

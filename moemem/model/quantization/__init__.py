@@ -63,7 +63,8 @@ class Quantization:
     head: Scheme | None = None
     exceptions: tuple[tuple[Patterns, Scheme | None], ...] = ()  # the first that matches holds
     kv_dtype: str | None = None  # what the checkpoint asks of the KV cache
-    names_producer: bool = True  # ModelOpt's older files have only a key of their own to go by
+    # Some of ModelOpt's files do not name their method, and only this key gives them away.
+    only_sign: Literal["quant_algo", "modelopt_quant_config"] | None = None
 
     def scheme_for(self, target: Target, names: list[str]) -> Scheme | None:
         default = {"linear": self.linear, "experts": self.experts, "head": self.head}[target]

@@ -17,8 +17,8 @@ def read_quantization(model: Config) -> Quantization | None:
     config = model.section("quantization_config", "compression_config")
     if not config.values:
         config = model.section("text_config").section("quantization_config")
-    is_named = any(map(config.has, ("quant_method", "quant_algo", "quantization")))
-    if model.has("quantization") and not is_named:  # MLX may write the same under both keys
+    has_method = any(map(config.has, ("quant_method", "quant_algo", "quantization")))
+    if model.has("quantization") and not has_method:  # MLX may write the same under both keys
         raise unsupported(model, "`quantization`, as MLX writes it", "`quantization_config`")
     if not config.values:
         return None
@@ -26,8 +26,11 @@ def read_quantization(model: Config) -> Quantization | None:
         if lacks_producer(config):
             return None
         stored = _modelopt(config.section("quantization"))
-        return replace(stored, names_producer=_names_producer(config))
-    method = config.text("quant_method", default="modelopt" if config.has("quant_algo") else None)
+        is_named = _names_producer(config)
+        return stored if is_named else replace(stored, only_sign="modelopt_quant_config")
+    if config.has("quant_algo") and not config.has("quant_method"):
+        return replace(_modelopt(config), only_sign="quant_algo")
+    method = config.text("quant_method")
     reader = _READERS.get(method.lower().replace("-", "_"))
     if not reader:
         raise unsupported(config, f"quant_method {method!r:.40}", ", ".join(_READERS))

@@ -8,6 +8,7 @@ from moemem.engines.vllm.architectures import Trait, traits_of
 from moemem.engines.vllm.as_built import as_built
 from moemem.engines.vllm.build import Build, build_of
 from moemem.engines.vllm.deployment import VllmDeployment
+from moemem.engines.vllm.precision import format_warnings
 from moemem.engines.vllm.refusals import check_building
 from moemem.engines.vllm.registry import code_warnings
 from moemem.engines.vllm.releases import Release, Version
@@ -41,7 +42,7 @@ _WIDEN_ROUTERS = (90, 100, 103)  # fused_moe/router/gate_linear.py
 def rank_weights(model: Model, deployment: VllmDeployment, rank: Rank) -> RankWeights:
     check_building(model, deployment)
     weights = _built(as_built(model, deployment), build_of(model, deployment), rank)
-    warnings = tuple(code_warnings(model, deployment))
+    warnings = (*code_warnings(model, deployment), *format_warnings(model, deployment))
     return replace(weights, warnings=weights.warnings + warnings) if warnings else weights
 
 
