@@ -63,6 +63,7 @@ class Quirk(StrEnum):
     KEEPS_IMAGES_ON_HOPPER = auto()
     MULTIMODAL_PREFILL_GRAPHS = auto()
     NO_PREFILL_GRAPHS = auto()
+    DROPS_PREFILL_GRAPHS = auto()
     NO_PREFILL_GRAPHS_ON_SM100 = auto()
     PAGES_OF_128 = auto()
     PAGES_OF_128_ON_SM100 = auto()

@@ -15,6 +15,7 @@ from moemem.model.description import Model
 from moemem.units import KIB, MIB, round_up
 
 _LONGER_CONTEXT = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
+_KEPT_BACK_MIB = 512  # assumed; the driver keeps 468 to 729 of the cards whose totals are listed
 _REQUESTS_WITH_A_DRAFT, _REQUESTS_WITH_COMPRESSION = 48, 256
 _PAGE_OF_BACKEND = {"trtllm_mha": 64, "trtllm_mla": 64, "cutedsl_mla": 64, "flashmla": 64}
 _SPARSE_PAGE, _COMPRESSED_PAGE = 64, 256
@@ -86,11 +87,13 @@ def resolve(model: Model, deployment: SglangDeployment) -> ResolvedArgs:
 
 
 def _card_mib(deployment: SglangDeployment) -> float:
-    """The defaults follow nvidia-smi's total, which is more than CUDA's."""
-    kept_back = bundled_toml("sglang/budget")["kept_back_mib"]
-    return deployment.gpu.memory_bytes / MIB + int(
-        kept_back.get(deployment.gpu.name, kept_back["other"])
-    )
+    """The defaults follow nvidia-smi's total, which is more than CUDA's.
+
+    Drivers differ a little in what they keep back, which changes CUDA's total and not this one.
+    """
+    gpu, totals = deployment.gpu, bundled_toml("sglang/budget")["nvidia_smi_total_mib"]
+    for_cuda, listed = gpu.memory_bytes / MIB, int(totals.get(gpu.name, 0))
+    return listed if 0 <= listed - for_cuda < 2 * _KEPT_BACK_MIB else for_cuda + _KEPT_BACK_MIB
 
 
 def _usual_requests(model: Model, deployment: SglangDeployment) -> int | None:

@@ -75,6 +75,13 @@ def test_real_starts(case):
         assert result.unused_bytes / GIB == pytest.approx(float(case["free_gib"]), abs=1.6)
 
 
+def test_the_default_fraction_does_not_move_with_what_the_driver_keeps_back():
+    # Under driver 580, CUDA counts 81,079 MiB of an H100, and SGLang still chose 0.83.
+    where = {"engine": "sglang", "engine_version": "0.5.17", "gpu": "H100"}
+    result = moemem.fit("Qwen/Qwen1.5-MoE-A2.7B", gpu_memory="81079MiB", **where)
+    assert result.settings.gpu_memory_utilization == 0.83
+
+
 @needs_shared
 @pytest.mark.parametrize("name", ["sglang-weights", "sglang-starts", "sglang-speed"])
 def test_the_targets_hold(name):

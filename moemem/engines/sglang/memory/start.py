@@ -15,6 +15,7 @@ from moemem.engines.sglang.releases import Quirk
 from moemem.engines.sglang.settings import resolve
 from moemem.engines.sglang.weights.build import build_of
 from moemem.engines.sglang.weights.rank import built_weights, draft_parts
+from moemem.model.blocks.recurrent import RECURRENT_BLOCKS
 from moemem.model.speculation import own_draft_layers
 from moemem.results.words import Kind
 from moemem.units import GIB
@@ -87,11 +88,7 @@ class Startup:
         spare = stage.free_before_loading * (1 - self.fraction) + unused
         uncounted = int(pools.tokens * sizer.uncounted_token) * worker.has_draft
         set_up = tuple(outside.set_up_terms(worker, pools, uncounted))
-        sizes = worker.resolved.prefill_graphs
-        least = worker.deployment.rules.least_free_gib_for_prefill_graphs * GIB
-        is_asked_for = worker.deployment.args.cuda_graph_backend_prefill
-        if least and (spare - summed(set_up)).bytes < least and not is_asked_for:
-            sizes = ()
+        sizes = _captured_prefills(worker, (spare - summed(set_up)).bytes)
         kind: Kind = "assumed" if worker.has_peers else "fitted"
         graphs = (
             Term("graphs", "Decode graphs", kind, outside.decode_graphs(worker, pools), "outside"),
@@ -106,6 +103,17 @@ class Startup:
         size = outside.long_prompt(worker, sizes, pools)
         prompt = Term("activations", "A long prompt", "fitted", size, "outside")
         return Afterwards(pool_bytes, spare, set_up, graphs, prompt, bool(sizes))
+
+
+def _captured_prefills(worker: Scheduler, free_bytes: int) -> tuple[int, ...]:
+    """SGLang can still drop these graphs after its default fraction has made room for them."""
+    deployment, model = worker.deployment, worker.workload.model
+    if Quirk.DROPS_PREFILL_GRAPHS in deployment.quirks(model) and model.has(*RECURRENT_BLOCKS):
+        return ()
+    least = deployment.rules.least_free_gib_for_prefill_graphs * GIB
+    if least and free_bytes < least and not deployment.args.cuda_graph_backend_prefill:
+        return ()
+    return worker.resolved.prefill_graphs
 
 
 def simulate(workload: Workload, deployment: SglangDeployment) -> Startup:
