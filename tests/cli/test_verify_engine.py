@@ -101,6 +101,14 @@ def test_a_failure_of_another_kind_proves_nothing(start, output):
     assert output in result.stderr
 
 
+def test_gptq_is_started_with_its_attention_quantized(start):
+    # Without the list, 0.25.1 loaded 16.86 GiB on an H100, of a checkpoint that has 15.6.
+    start("0.25.1", ON_0_29, model="Qwen/Qwen3-30B-A3B-GPTQ-Int4", flags=())
+    quantization = json.loads(start.seen()["files"]["config.json"])["quantization_config"]
+    listed = quantization["modules_in_block_to_quantize"]
+    assert any(name in "model.layers.0.self_attn.o_proj" for name in listed)
+
+
 def test_vllm_gets_the_config_alone_with_no_way_to_remote_code(start):
     code = {"auto_map": {"AutoConfig": "x.X"}, "attn_implementation": "org/kernel", "mark": 1}
     result = start("0.29.0", ON_0_29, "--api-key", "sk-12345", "--hf-overrides", json.dumps(code))

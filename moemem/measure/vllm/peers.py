@@ -1,6 +1,8 @@
 """Run one rank of a vLLM deployment in this process, with stand-ins for the other ranks."""
 
 import sys
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
@@ -16,6 +18,10 @@ from moemem.measure.vllm.probes import all2all_backend
 from moemem.measure.vllm.worker import CountingWorker
 
 _ALL_GATHER = ("allgather_reducescatter", "naive")
+_LAMPORT_MODULES = [  # it has moved
+    f"vllm.model_executor.layers.{package}.lamport_workspace"
+    for package in ("mamba", "minimax_rms_norm")
+]
 
 
 def stand_in_for_peers(config: Any, rank: int) -> type:
@@ -85,6 +91,10 @@ def _cut_links() -> None:
     MessageQueue.create_from_process_group = lambda *_, **__: None
     # Without this workspace vLLM leaves the all-reduce unfused, as it does without an NVSwitch.
     flashinfer_all_reduce._create_workspace = lambda *_, **__: None
+    # MiniMax's norms would each try to map their peers' memory, and each failure leaks a buffer.
+    for name in _LAMPORT_MODULES:
+        with suppress(ModuleNotFoundError):
+            vars(import_module(name))["get_allreduce_workspace"] = lambda *_, **__: None
 
 
 class LoneWorker(CountingWorker):

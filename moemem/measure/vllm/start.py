@@ -15,6 +15,7 @@ from moemem.measure.vllm.readings import FOLDER_VARIABLE, PHASES, Readings, load
 
 START_SECONDS = 1800  # a first start compiles kernels for several minutes
 _POLL_SECONDS = 0.1
+_GPTQ_MODULES = "modules_in_block_to_quantize"
 _CHILD = (sys.executable, "-u", "-m", "moemem.measure.vllm.child")
 _FIRST_LINE = b"non-default args: {}\n"  # as a server's log begins, however soon the child dies
 _VARIABLES = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_LOGGING_LEVEL": "INFO"}
@@ -52,7 +53,7 @@ def start_engine(
         folder, log = Path(name), Path(name, "start.log")
         request = {
             "folder": name,
-            "model": write_checkpoint(model, folder),
+            "model": write_checkpoint(_with_gptq_modules(model), folder),
             "draft": draft and write_checkpoint(draft, folder),
             "flags": list(flags),
             "lone_rank": lone_rank,
@@ -63,6 +64,18 @@ def start_engine(
         with running(_CHILD, request, variables, log) as child:
             _wait(child, folder, progress)
         return EngineRun(log.read_text(errors="replace"), load_readings(folder))
+
+
+def _with_gptq_modules(model: Checkpoint) -> Checkpoint:
+    """Unless the config lists them, vLLM finds GPTQ's modules in the weight files.
+
+    With no such files, older releases build attention in 16 bits, and 0.35 quantizes every module.
+    """
+    quantization = model.config.get("quantization_config") or {}
+    if quantization.get("quant_method") != "gptq" or quantization.get(_GPTQ_MODULES):
+        return model
+    every_module = {**quantization, _GPTQ_MODULES: [""]}  # they are matched as substrings
+    return model._replace(config={**model.config, "quantization_config": every_module})
 
 
 def _wait(child: "subprocess.Popen[bytes]", folder: Path, progress: PhaseProgress) -> None:
