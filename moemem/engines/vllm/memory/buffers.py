@@ -1,5 +1,6 @@
 """Buffers that a worker keeps for as long as it runs."""
 
+from moemem.budget.terms import NOTHING, Amount
 from moemem.engines.vllm.memory.activations import context_chunk, indexers
 from moemem.engines.vllm.memory.entries import packs_sparse_latents, token_bytes
 from moemem.engines.vllm.memory.sampler import sampler_tables
@@ -95,12 +96,9 @@ def _cache_addresses(worker: Worker) -> int:
 
 def runner_buffers(worker: Worker) -> int:
     """What the model runner allocates once: inputs for a whole batch, and the sampler's tables."""
-    hidden, streams = worker.hidden_bytes, worker.model.residual_streams
-    per_token = {}
+    hidden, per_token = worker.hidden_bytes, {}
     if worker.vision or not worker.settings.v2_runner:
         per_token["input embeddings"] = hidden
-    if worker.rank.pp > 0:
-        per_token |= dict.fromkeys(("received states", "received residual"), streams * hidden)
     if worker.drafts:
         per_token["the draft's input states"] = hidden
     if worker.drafts and "input embeddings" in per_token:
@@ -109,6 +107,12 @@ def runner_buffers(worker: Worker) -> int:
     rows = 0 if worker.settings.v2_runner else worker.settings.max_num_seqs
     table = rows * _block_table_row(worker, worker.rules.block_size)
     return worker.batch * sum(per_token.values()) + sampler_tables(worker) + table
+
+
+def stage_inputs(worker: Worker) -> Amount:
+    """What a pipeline stage gets from the one before: hidden states, and mostly a residual too."""
+    states = worker.batch * worker.model.residual_streams * worker.hidden_bytes
+    return Amount(2 * states, states, 2 * states) if worker.rank.pp > 0 else NOTHING
 
 
 def _block_table_row(worker: Worker, block_size: int) -> int:

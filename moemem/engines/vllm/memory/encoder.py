@@ -11,7 +11,19 @@ _COLOURS = 3
 
 
 def encoder_cache(worker: Worker) -> Amount:
-    return _profiled_tokens(worker) * worker.hidden_bytes
+    """What the encoder's profile run leaves on the GPU while the model's runs."""
+    vision = worker.vision
+    if vision is None:
+        return NOTHING
+    outputs = (1 + vision.deepstack_levels) * worker.hidden_bytes
+    # The V1 runner's made-up input is a local variable of the whole profile run.
+    pixels = 0 if worker.settings.v2_runner else _pixel_channels(vision) * HALF
+    return _profiled_tokens(worker) * (outputs + pixels * vision.patches_per_token)
+
+
+def _pixel_channels(vision: Vision) -> int:
+    """Of one patch: two frames in 16 bits, or one in float32."""
+    return 2 * _COLOURS * vision.patch_size**2
 
 
 def encoder_peak(worker: Worker) -> Amount:
@@ -20,9 +32,8 @@ def encoder_peak(worker: Worker) -> Amount:
         return NOTHING
     whole = worker.deployment.options.mm_encoder_tp_mode == "data" or vision.heads % worker.tp
     shards = 1 if whole else worker.tp
-    pixels = _COLOURS * vision.patch_size**2
     whole_on_each_rank = {
-        "pixels, in float32": 2 * pixels,
+        "pixels": _pixel_channels(vision),
         **dict.fromkeys(("patches", "positions", "residual", "normalized input"), vision.width),
     }
     attention = {

@@ -6,9 +6,7 @@ from moemem.engines.vllm.settings import Settings
 from moemem.hardware import SM100, SM120
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.latent import Indexer, LatentAttention
-from moemem.model.blocks.recurrent import (
-    Recurrent,
-)
+from moemem.model.blocks.recurrent import Recurrent
 from moemem.model.tensors import MODEL_DTYPE
 from moemem.units import FLOAT32, FP8, HALF
 
@@ -55,10 +53,15 @@ def state_bytes(
     """One sequence's convolution window and recurrent state (layers/mamba/mamba_utils.py)."""
     options, tp = deployment.options, deployment.layout.tp
     channels, state, dtype = state_elements(block, hidden_size, tp)
-    window_dtype = options.mamba_cache_dtype or settings.dtype
-    dtype = options.mamba_ssm_cache_dtype or (window_dtype if dtype == MODEL_DTYPE else dtype)
     window = channels * (block.conv_kernel - 1 + settings.num_speculative_tokens)
-    return (window * element_bytes(window_dtype) + state * element_bytes(dtype)) // tp
+    window_bytes = window * element_bytes(options.mamba_cache_dtype or settings.dtype)
+    return (window_bytes + state * state_element_bytes(dtype, deployment, settings)) // tp
+
+
+def state_element_bytes(declared: str, deployment: VllmDeployment, settings: Settings) -> int:
+    options = deployment.options
+    default = options.mamba_cache_dtype or settings.dtype if declared == MODEL_DTYPE else declared
+    return element_bytes(options.mamba_ssm_cache_dtype or default)
 
 
 def _in_fp4(elements: int, group: int) -> int:

@@ -34,6 +34,7 @@ from moemem.engines.vllm.memory.peaks import (
     compiling_excess,
     profiled_peak,
     stranded_scratch,
+    warm_up_peak,
     warmed_up_peaks,
 )
 from moemem.engines.vllm.memory.unsized import unsized_terms
@@ -163,10 +164,18 @@ def _held_terms(worker: Worker) -> Iterator[Term]:
     yield Term(TermName.ENCODER_CACHE, "Encoder cache", "derived", encoder_cache(worker))
     scratch = exactly(sampler.profiled_scratch(worker))
     yield Term(TermName.SAMPLER_SCRATCH, "Top-p scratch", "derived", scratch)
-    # These predate the profile run, so a release that charges only torch's peak misses them.
     runner = exactly(buffers.runner_buffers(worker))
-    term = Term(TermName.RUNNER_BUFFERS, "Input and sampler buffers", "derived", runner)
-    yield term._replace(place="outside") if worker.settings.sizing == "peak" else term
+    inputs = Term(TermName.RUNNER_BUFFERS, "Input and sampler buffers", "derived", runner)
+    yield _made_before_profiling(worker, inputs)
+    received = buffers.stage_inputs(worker)
+    inputs = Term(TermName.STAGE_INPUTS, "Inputs from the stage before", "derived", received)
+    # The V1 runner makes these in the profile run.
+    yield _made_before_profiling(worker, inputs) if worker.settings.v2_runner else inputs
+
+
+def _made_before_profiling(worker: Worker, term: Term) -> Term:
+    """A release that charges only the growth of torch's peak misses it."""
+    return term._replace(place="outside") if worker.settings.sizing == "peak" else term
 
 
 def _weights(worker: Worker, host_bytes: int) -> Term:
@@ -194,8 +203,9 @@ def _profiled_terms(worker: Worker) -> Iterator[Term]:
     yield Term(TermName.LATE_GRAPHS, late_label, "fitted", late, "outside")
     attention = exactly(buffers.attention_workspace(worker))
     yield Term(TermName.ATTENTION_WORKSPACE, "Attention workspace", "derived", attention, "outside")
-    excess = sampler.warm_up_excess(worker, peak.bytes)
-    yield Term(TermName.WARM_UP, "Sampler warm-up", "derived", excess, "outside")
+    excess = largest(NOTHING, warm_up_peak(worker).amount - peak.bytes)
+    excess += sampler.stranded_logits(worker) + sampler.late_scratch(worker)
+    yield Term(TermName.WARM_UP, "Warm-up steps", "derived", excess, "outside")
 
 
 def _measured_terms(worker: Worker) -> Iterator[Term]:
@@ -220,7 +230,7 @@ def _measured_terms(worker: Worker) -> Iterator[Term]:
 
 def _kind_of(worker: Worker, moment: str, peak: Amount) -> Kind:
     """A step's range comes from a fitted factor, or from a kernel whose scratch is a guess."""
-    if peak.low == peak.high or moment == "logits":
+    if peak.low == peak.high or moment in ("logits", "many short prompts"):
         return "derived"
     return "assumed" if any(has_assumed_scratch(worker, s) for s in worker.shards) else "fitted"
 

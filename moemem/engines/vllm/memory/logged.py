@@ -22,8 +22,9 @@ def logged_figures(ledger: Ledger) -> dict[Figure, Amount]:
     sizing, weights = ledger.worker.settings.sizing, ledger.resident
     peak = profiled_peak(ledger.worker).amount + ledger.amount(TermName.ENCODER_CACHE)
     kept = ledger.amount(TermName.MOE_WORKSPACE) + profiled_scratch(ledger.worker)
+    inputs = ledger.amount(TermName.STAGE_INPUTS)
     held = ledger.amount(TermName.RUNNER_BUFFERS, TermName.EPLB, *_OUTSIDE_TORCH)
-    consumed = weights + kept + held
+    consumed = weights + kept + inputs + held
     figures: dict[Figure, Amount] = {
         "free_at_start": ledger.free_at_start,
         "weights": weights,
@@ -36,7 +37,7 @@ def logged_figures(ledger: Ledger) -> dict[Figure, Amount]:
             "consumed": consumed,
             "peak_activation": peak,
             "available_kv": exactly(ledger.requested) - consumed - peak,
-            "transient_headroom": ledger.amount(TermName.ACTIVATIONS),
+            "transient_headroom": ledger.amount(TermName.ACTIVATIONS, TermName.ENCODER_CACHE),
         }
     figures["available_kv"] = ledger.room
     if graphs.bytes and can_estimate_graphs(ledger.worker):
@@ -47,6 +48,6 @@ def logged_figures(ledger: Ledger) -> dict[Figure, Amount]:
             "peak_activation": peak + ledger.amount(TermName.GRAPHS),
         }
     return figures | {
-        "peak_activation": peak + kept,
+        "peak_activation": peak + kept + (0 if ledger.worker.settings.v2_runner else inputs),
         "non_torch": ledger.amount(*_OUTSIDE_TORCH),
     }

@@ -18,6 +18,7 @@ class TermName(StrEnum):
     ENCODER_CACHE = auto()
     SAMPLER_SCRATCH = auto()
     RUNNER_BUFFERS = auto()
+    STAGE_INPUTS = auto()
     ACTIVATIONS = auto()
     COMPILING = auto()
     STRANDED = auto()

@@ -14,6 +14,7 @@ from moemem.engines.vllm.memory.activations import (
 )
 from moemem.engines.vllm.memory.buffers import shared_workspace
 from moemem.engines.vllm.memory.encoder import encoder_cache, encoder_peak
+from moemem.engines.vllm.memory.scans import short_prompts_peak
 from moemem.engines.vllm.memory.worker import Worker
 from moemem.hardware import SM90, SM100
 from moemem.units import KIB, MIB
@@ -44,19 +45,27 @@ def profiled_peak(worker: Worker) -> Peak:
     return Peak(moment, peak + _CUBLAS_WORKSPACE if counts_cublas else peak)
 
 
+def warm_up_peak(worker: Worker) -> Peak:
+    """Of the steps that fill every sequence, which run once the cache is there."""
+    return _largest(
+        Peak("logits", sampler.warm_up_peak(worker)),
+        Peak("many short prompts", short_prompts_peak(worker)),
+    )
+
+
 def warmed_up_peaks(worker: Worker) -> tuple[Peak, Amount]:
     """From 0.34 real steps count too.
 
     vLLM keeps what the allocator reserved for one, and a margin that follows what its tensors took.
     """
-    others = _largest(
-        profiled_peak(worker),
-        Peak("logits", sampler.warm_up_peak(worker)),
-        Peak("a long context", long_context_peak(worker)),
-    )
+    profiled, cache = profiled_peak(worker), encoder_cache(worker)
+    real = _largest(warm_up_peak(worker), Peak("a long context", long_context_peak(worker)))
     step = step_peak(worker, worker.batch)
     reserved = step_reservation(worker, step, sampler.prompt_logits(worker))
-    return _largest(others, Peak("a full step", reserved)), largest(others.amount, step)
+    moment, kept = _largest(real, Peak("a full step", reserved))
+    # The encoder's cache is empty in those steps, so they can use its room.
+    beside_cache = _largest(profiled, Peak(moment, kept - cache.low))
+    return beside_cache, largest(profiled.amount + cache, real.amount, step)
 
 
 def stranded_scratch(worker: Worker) -> Amount:

@@ -52,6 +52,10 @@ class Pool:
     def request_blocks(self, length: int) -> int:
         return sum(count * retention.blocks(length) for retention, count in self.groups.items())
 
+    def short_request_blocks(self, drafts: int) -> int:
+        """One in each group, and a recurrent state more for each draft token."""
+        return sum(count * (1 + drafts * each.recurrent) for each, count in self.groups.items())
+
     def kept_blocks(self, length: int) -> int:
         """Of a request that decodes, and so has no chunk of its prompt in flight."""
         return sum(

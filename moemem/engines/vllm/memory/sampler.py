@@ -60,12 +60,10 @@ def late_scratch(worker: Worker) -> int:
     return _top_p_scratch(worker) - profiled_scratch(worker)
 
 
-def warm_up_excess(worker: Worker, charged: int) -> Amount:
-    """What sampling takes once the KV cache is there, beyond the peak that the profile charged."""
+def stranded_logits(worker: Worker) -> Amount:
+    """Cached blocks of the wrong size can strand float32 copies: one, or at most two."""
     copy = _logits(worker) * FLOAT32
-    late = largest(NOTHING, warm_up_peak(worker) - charged) + late_scratch(worker)
-    # Cached blocks of the wrong size can strand float32 copies of the logits: one, or at most two.
-    return Amount(copy, 0, 2 * copy) + late
+    return Amount(copy, 0, 2 * copy)
 
 
 def _top_p_scratch(worker: Worker) -> int:

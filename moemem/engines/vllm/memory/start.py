@@ -120,5 +120,10 @@ def simulate(workload: Workload, deployment: VllmDeployment) -> Start:
     ]
     stages = [[block for layer in worker.layers for block in layer] for worker in workers]
     pages = Pages(stages, workload.model.hidden_size, deployment, settings)
-    ledgers = (make_ledger(replace(worker, block_size=pages.block_size)) for worker in workers)
-    return Start(workload, deployment, settings, tuple(ledgers), pages.pool())
+    pool = pages.pool()
+    blocks = pool.short_request_blocks(settings.num_speculative_tokens)
+    ledgers = (
+        make_ledger(replace(worker, block_size=pages.block_size, short_request_bytes=blocks * size))
+        for worker, size in zip(workers, pool.block_bytes, strict=True)
+    )
+    return Start(workload, deployment, settings, tuple(ledgers), pool)

@@ -34,7 +34,9 @@ class Worker:
     draft: Draft | None
     fitted: Constants
     has_peers: bool
-    block_size: int = 0  # of the cache, which is known once every stage's layers are
+    # These two are known once every stage's layers are.
+    block_size: int = 0
+    short_request_bytes: int = 0  # of the cache, for a prompt of a few tokens
 
     @property
     def rank(self) -> Rank:

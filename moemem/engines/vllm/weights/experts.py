@@ -20,6 +20,7 @@ SMALLEST_TILE = 32
 _DEEPEP_HIGH_THROUGHPUT_MULTIPLE = 256
 _DEEPEP_LOW_LATENCY_SIZES = (2048, 2560, 3072, 4096, 5120, 6144, 7168, 8192)
 _W4A8_MULTIPLE = 256  # compressed_tensors_moe_w4a8_fp8.py
+_HUMMING_TILE = 256, 128  # rows and columns of each matrix (quantization/utils/humming/moe.py)
 _ORDERS_GROUPS = ("gptq", "compressed-tensors")
 _SIZES_W13_BY_GATING = ("modelopt", "compressed-tensors")
 
@@ -65,6 +66,9 @@ def _created(
 def _loaded(
     matrix: Matrix, block: Experts, scheme: Scheme | None, rules: WeightRules, kernel: KernelRow
 ) -> Iterator[Stored]:
+    if kernel.name == "humming":
+        rows, columns = map(round_up, (matrix.rows, matrix.columns), _HUMMING_TILE)
+        matrix = matrix._replace(parts=(rows,), columns=columns)
     stored = store(matrix, scheme, narrow_zeros=rules.gptq_zeros_in_16_bits)
     if scheme and kernel.name == "marlin":
         stored = repack_for_marlin(stored, matrix, scheme)

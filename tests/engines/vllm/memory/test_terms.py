@@ -12,6 +12,7 @@ from moemem.budget.fitted import Constant
 from moemem.engines.vllm.memory import communication
 from moemem.engines.vllm.memory.fitted import Constants
 from moemem.engines.vllm.memory.sampler import profiled_scratch
+from moemem.model.blocks.recurrent import Mamba2
 from moemem.units import GIB, MIB
 from scripts.recorded_runs import read_runs
 from tests.support import fit_of
@@ -48,7 +49,7 @@ def receives_late(run):
 @runs_with("allocated_after_profile", "allocated_after_load")
 def test_what_the_profile_run_leaves_allocated(run):
     kept = run.counters["allocated_after_profile"] - run.counters["allocated_after_load"]
-    kept -= 2 * run.worker.batch * run.worker.hidden_bytes if receives_late(run) else 0
+    kept -= term(run, "stage_inputs") if receives_late(run) else 0
     assert (
         0
         <= kept - term(run, "moe_workspace") - profiled_scratch(run.worker)
@@ -61,7 +62,8 @@ def test_the_runners_buffers(run):
     held = run.counters["allocated_after_load"] - run.observed["weights"]
     # Many small inputs are not listed, nor are EPLB's counters.
     slack = 128 * MIB if "eplb_buffer" in run.counters else 96 * MIB
-    assert 0 <= held - term(run, "runner_buffers", "eplb") <= slack
+    derived = run.ledger(UNFITTED).amount("runner_buffers", "stage_inputs", "eplb")
+    assert derived.low <= held <= derived.high + slack
 
 
 @runs_with("eplb_buffer")
@@ -136,10 +138,28 @@ def test_the_profiled_peak(run):
 @runs_with("transient_headroom", where=lambda run: run.observed["transient_headroom"] > GIB)
 def test_the_peak_of_a_real_step(run):
     # The counter is what the allocator reserved, which can lie either side of one step's tensors.
-    seen, derived = run.observed["transient_headroom"], term(run, "activations")
+    seen = run.observed["transient_headroom"]
+    derived = term(run, "activations", "encoder_cache")
     # This one's formula follows Triton's delta rule, where FlashInfer's ran and took less.
     most = 1.6 if run.id.startswith("qwen3.5-35b") and run.worker.drafts else 1.25
     assert max(0.75 * seen, seen - GIB) < derived < min(most * seen, seen + GIB)
+
+
+@runs_with("warm_up_transient_peak", where=lambda run: run.worker.model.has(Mamba2))
+def test_the_scan_of_many_short_prompts(run):
+    seen = run.counters["warm_up_transient_peak"]
+    assert term(run, "activations") == pytest.approx(seen, rel=0.02)
+
+
+@runs_with("parameters", where=lambda run: any(s.kernel == "humming" for s in run.worker.shards))
+def test_humming_pads_each_matrix_to_its_tiles(run):
+    assert term(run, "weights") == pytest.approx(run.observed["weights"], rel=0.004)
+
+
+@runs_with("allocated_before_forward", where=lambda run: run.worker.vision)
+def test_what_the_encoder_leaves_for_the_forward_pass(run):
+    kept = run.counters["allocated_before_forward"] - run.counters["allocated_before_profile"]
+    assert 0 <= kept - term(run, "encoder_cache") <= 2 * CUBLAS
 
 
 @runs_with("weights", where=lambda run: term(run, "model_buffers") > 256 * MIB)
