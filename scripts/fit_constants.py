@@ -70,7 +70,12 @@ UNKNOWNS = {
     "reservation_scale": Unknown(
         "A real step's reservation over its formula", 1, [{"transient_headroom": 1}]
     ),
-    "graph_layer_bytes": Unknown("One layer of one CUDA graph", MIB / 5, _GRAPHS, _BESIDE_GRAPHS),
+    "graph_layer_bytes": Unknown(
+        "One layer of one CUDA graph", MIB / 5, _GRAPHS, ("graph_fork_bytes", *_BESIDE_GRAPHS)
+    ),
+    "graph_fork_bytes": Unknown(
+        "One fork of a graph, for shared experts", MIB / 10, _GRAPHS, _BESIDE_GRAPHS
+    ),
     "graph_nccl_bytes": Unknown("One call of NCCL in a CUDA graph", MIB / 8, _GRAPHS),
     "draft_graph_bytes": Unknown("A draft's own graphs", 100 * MIB, _GRAPHS, ("graph_nccl_bytes",)),
     "graph_estimate_share": Unknown(

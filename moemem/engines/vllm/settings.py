@@ -212,7 +212,8 @@ def _v2_runner(model: Model, deployment: VllmDeployment) -> bool:
         kinds.add("dense")
     features = _runner_features(deployment)
     default = not kinds.isdisjoint(rules.v2_runner) and features.isdisjoint(rules.v1_features)
-    return bool(deployment.variable("VLLM_USE_V2_MODEL_RUNNER", default))
+    is_required = "dspark" in features  # V1 has never had it (`use_v2_model_runner`)
+    return bool(deployment.variable("VLLM_USE_V2_MODEL_RUNNER", default or is_required))
 
 
 def _runner_features(deployment: VllmDeployment) -> set[str]:

@@ -22,6 +22,7 @@ class Vision:
     modalities: tuple[str, ...] = ("image", "video")
     unsized_inputs: tuple[str, ...] = ()  # the modalities whose memory in a run is not known
     whole_if_heads_do_not_split: bool = False
+    frames_per_patch: int = 1
     deepstack_levels: int = 0  # inner layers whose output joins the language model's first ones
 
 

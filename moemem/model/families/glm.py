@@ -105,4 +105,5 @@ def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) ->
         *more,
     )
     depth = config.layer_count("depth")
-    return Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
+    vision = Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
+    return replace(vision, frames_per_patch=config.size("temporal_patch_size"))

@@ -59,7 +59,8 @@ def _encoders(model: Config) -> Vision:
     )
     depth = config.layer_count("depth")
     vision = Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
-    return replace(vision, modalities=("image", "video", "audio"))
+    frames = config.size("temporal_patch_size")
+    return replace(vision, modalities=("image", "video", "audio"), frames_per_patch=frames)
 
 
 def _audio(config: Config) -> list[Module]:

@@ -119,4 +119,5 @@ def _vision(model: Config) -> Vision:
         ends,
         tokens_per_image=16_384,
         tokens_per_video=194_688,
+        frames_per_patch=compression.size("temporal_patch_size"),
     )

@@ -63,5 +63,6 @@ def qwen_encoder(model: Config) -> Vision:
         tuple(ends),
         tokens_per_image=16_384,
         tokens_per_video=12_288,
+        frames_per_patch=config.size("temporal_patch_size"),
         deepstack_levels=levels,
     )

@@ -17,13 +17,10 @@ def encoder_cache(worker: Worker) -> Amount:
         return NOTHING
     outputs = (1 + vision.deepstack_levels) * worker.hidden_bytes
     # The V1 runner's made-up input is a local variable of the whole profile run.
-    pixels = 0 if worker.settings.v2_runner else _pixel_channels(vision) * HALF
-    return _profiled_tokens(worker) * (outputs + pixels * vision.patches_per_token)
-
-
-def _pixel_channels(vision: Vision) -> int:
-    """Of one patch: two frames in 16 bits, or one in float32."""
-    return 2 * _COLOURS * vision.patch_size**2
+    pixels = vision.patches_per_token * vision.frames_per_patch * _COLOURS * vision.patch_size**2
+    return _profiled_tokens(worker) * (
+        outputs + (0 if worker.settings.v2_runner else pixels * HALF)
+    )
 
 
 def encoder_peak(worker: Worker) -> Amount:
@@ -33,7 +30,7 @@ def encoder_peak(worker: Worker) -> Amount:
     whole = worker.deployment.options.mm_encoder_tp_mode == "data" or vision.heads % worker.tp
     shards = 1 if whole else worker.tp
     whole_on_each_rank = {
-        "pixels": _pixel_channels(vision),
+        "pixels, as two frames or in float32": 2 * _COLOURS * vision.patch_size**2,
         **dict.fromkeys(("patches", "positions", "residual", "normalized input"), vision.width),
     }
     attention = {

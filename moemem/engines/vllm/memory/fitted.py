@@ -18,6 +18,7 @@ class Constants(NamedTuple):
     encoder_scale: Constant
     reservation_scale: Constant
     graph_layer_bytes: Constant
+    graph_fork_bytes: Constant
     graph_nccl_bytes: Constant
     draft_graph_bytes: Constant
     graph_estimate_share: Constant

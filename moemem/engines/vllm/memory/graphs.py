@@ -1,5 +1,6 @@
 """CUDA graphs: how many vLLM captures (config/vllm.py), and the memory that they keep."""
 
+from collections.abc import Sequence
 from itertools import chain, takewhile
 
 from moemem.budget.terms import NOTHING, Amount, exactly, independent_total, smallest, up_to
@@ -8,10 +9,14 @@ from moemem.engines.vllm.memory.communication import captured_nccl_calls
 from moemem.engines.vllm.memory.worker import Worker
 from moemem.hardware import SM90, SM100
 from moemem.model.blocks.attention import Attention
+from moemem.model.blocks.base import Block
+from moemem.model.blocks.feed_forward import Mlp
 from moemem.model.blocks.latent import LatentAttention
+from moemem.model.tensors import Role
 from moemem.units import FLOAT32
 
 _FLASH_ATTENTION_SPLITS = 32  # attention_config.flash_attn_max_num_splits_for_cuda_graph
+_SECOND_STREAM_TOKENS = 256  # VLLM_SHARED_EXPERTS_STREAM_TOKEN_THRESHOLD, 0.35
 # The sizes that are captured by default (`_set_cudagraph_sizes` in config/vllm.py, 0.35).
 _SMALL_SIZES = (1, 2, 4, *range(8, 256, 8))
 _LARGE_SIZES = range(256, 2**16 + 1, 16)
@@ -26,6 +31,7 @@ def graph_memory(worker: Worker) -> Amount:
     nccl = worker.fitted.graph_nccl_bytes.of(captured_nccl_calls(worker))
     layer = worker.fitted.graph_layer_bytes.times() + nccl
     records = layer * (len(worker.layers) * len(piecewise + full))
+    records = independent_total([records, _second_stream(worker, piecewise + full)])
     if worker.drafts:
         records += worker.fitted.draft_graph_bytes.times()
     tokens = max(_prefill_graph_tokens(worker) if piecewise else 0, *piecewise, *full)
@@ -42,7 +48,8 @@ def graph_estimate(worker: Worker) -> Amount:
     graphs, fitted = graph_memory(worker), worker.fitted
     if graphs == NOTHING:
         return NOTHING
-    parts = [fitted.graph_estimate_share.times(graphs.bytes), _doubt_of_nccl(worker)]
+    seen = graphs.bytes - _unseen_by_trials(worker).bytes
+    parts = [fitted.graph_estimate_share.times(seen), _doubt_of_nccl(worker)]
     if worker.generation == SM100:
         parts.append(fitted.sm100_first_capture_bytes.times())
     if any(indexers(worker)):
@@ -52,8 +59,27 @@ def graph_estimate(worker: Worker) -> Amount:
 
 def graphs_beyond_estimate(worker: Worker) -> Amount:
     """The real capture comes after the cache is sized, and can take more or less."""
-    graphs = graph_memory(worker).bytes
-    return worker.fitted.graph_capture_ratio.times(graphs) - graphs
+    unseen = _unseen_by_trials(worker)
+    seen = graph_memory(worker).bytes - unseen.bytes
+    return worker.fitted.graph_capture_ratio.times(seen) - seen + unseen
+
+
+def _second_stream(worker: Worker, batches: Sequence[int]) -> Amount:
+    """In a small batch the shared experts run beside the routed ones, which forks the graph."""
+    layers = sum(any(map(_is_shared_experts, layer)) for layer in worker.layers)
+    forked = sum(tokens <= _SECOND_STREAM_TOKENS for tokens in batches)
+    return worker.fitted.graph_fork_bytes.times(layers * forked)
+
+
+def _is_shared_experts(block: Block) -> bool:
+    return isinstance(block, Mlp) and block.role is Role.SHARED_EXPERTS
+
+
+def _unseen_by_trials(worker: Worker) -> Amount:
+    """vLLM tries the two largest batches of each mode, which may be too large for a fork."""
+    modes = (sorted(batches) for batches in captured_batches(worker))
+    unforked = (sizes for sizes in modes if min(sizes[-2:], default=0) > _SECOND_STREAM_TOKENS)
+    return _second_stream(worker, list(chain(*unforked)))
 
 
 def _doubt_of_nccl(worker: Worker) -> Amount:

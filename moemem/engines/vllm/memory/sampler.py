@@ -2,6 +2,7 @@
 
 from moemem.budget.terms import NOTHING, Amount, exactly, largest
 from moemem.engines.vllm.memory.worker import Worker
+from moemem.model.drafts import method_of
 from moemem.units import FLOAT32, HALF, INT32, INT64
 
 _PROMPT_LOGPROB_ROWS = 1024  # v1/worker/gpu/sample/prompt_logprob.py, 0.35
@@ -15,6 +16,7 @@ _REJECTING = dict.fromkeys(
     ("draft probabilities", "target logits", "their processed copy", "target probabilities"),
     FLOAT32,
 )
+_DSPARK_STEP = "bias", "biased logits", "those of the step before"  # in dspark/speculator.py, 0.26
 # Before 0.17, top-p sorts. torch's scratch is recalled, and was neither read nor measured.
 _SORTING = {"sorted logits": FLOAT32, "their indices": INT64, "top-p mask": 1}
 _SORT_SCRATCH = FLOAT32 + INT64
@@ -23,7 +25,19 @@ _SORT_SCRATCH = FLOAT32 + INT64
 def sampler_peak(worker: Worker) -> Amount:
     """In the profile run, which samples one row for each sequence."""
     hidden = worker.batch * worker.hidden_bytes
-    return _bytes_per_logit(worker) * _logits(worker) + hidden if worker.is_last else NOTHING
+    peak = largest(_bytes_per_logit(worker) * _logits(worker), _dspark_logits(worker))
+    return peak + hidden if worker.is_last else NOTHING
+
+
+def _dspark_logits(worker: Worker) -> Amount:
+    """It scores all its tokens at once, and then biases one position after another."""
+    speculation = worker.deployment.speculation
+    if not (speculation and method_of(speculation) == "dspark"):
+        return NOTHING
+    rows = worker.settings.num_speculative_tokens + len(_DSPARK_STEP)
+    size = rows * _logits(worker) * HALF
+    # A draft of its own may have a smaller vocabulary.
+    return Amount(size, 0, size) if worker.draft else exactly(size)
 
 
 def warm_up_peak(worker: Worker) -> Amount:

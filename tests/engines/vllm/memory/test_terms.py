@@ -162,6 +162,14 @@ def test_what_the_encoder_leaves_for_the_forward_pass(run):
     assert 0 <= kept - term(run, "encoder_cache") <= 2 * CUBLAS
 
 
+@runs_with("kv_cache", where=lambda run: "dspark" in str(run.deployment.launch.flags))
+def test_dspark_runs_on_the_v2_runner(run):
+    # Before 0.29 that runner charges no graphs, which these logs' sums show.
+    assert run.worker.settings.v2_runner
+    derived = run.predict(UNFITTED)["kv_cache"].bytes
+    assert derived == pytest.approx(run.observed["kv_cache"], abs=1.5 * GIB)
+
+
 @runs_with("weights", where=lambda run: term(run, "model_buffers") > 256 * MIB)
 def test_the_models_buffers_are_logged_as_weights(run):
     beyond = run.observed["weights"] - term(run, "weights")
