@@ -137,7 +137,9 @@ def _split_outputs(worker: Worker, tokens: int) -> Amount:
     latents = [block for block in worker.blocks(LatentAttention) if not block.sparse]
     widths = [block.heads * block.value_dim for block in worker.blocks(Attention)]
     widths += [block.heads * block.kv_rank for block in latents]
-    rows = worker.networks * _FLASH_ATTENTION_SPLITS * tokens
+    # The V1 runner gives a draft piecewise graphs only (v1/spec_decode/llm_base_proposer.py).
+    networks = worker.networks if worker.settings.v2_runner else 1
+    rows = networks * _FLASH_ATTENTION_SPLITS * tokens
     size = rows * max(widths, default=0) // worker.tp * FLOAT32
     # FP8 latents may go to FlashMLA instead. Sparse attention asks for no splits.
     return up_to(size) if latents and worker.settings.quantizes_kv else exactly(size)

@@ -115,6 +115,16 @@ def test_the_pool_of_the_graphs(run):
     assert term(run, "graphs") == pytest.approx(pool, rel=0.1)
 
 
+def test_a_draft_adds_little_to_the_v1_runners_graphs():
+    plain, drafted = (
+        next(run for run in SERVED if run.id == f"qwen30-fp8-{name}-0.25.1")
+        for name in ("default", "eagle3")
+    )
+    derived = drafted.predict(UNFITTED)["graphs"].bytes - plain.predict(UNFITTED)["graphs"].bytes
+    seen = drafted.observed["graphs"] - plain.observed["graphs"]
+    assert derived == pytest.approx(seen, abs=64 * MIB)
+
+
 # The formulas miss these by more than the tolerance, for a cause that was not found.
 MISSED_PEAKS = (
     "granite-[^hg]",
