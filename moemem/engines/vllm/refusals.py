@@ -186,10 +186,21 @@ def _check_cache(model: Model, deployment: VllmDeployment) -> None:
                 f"vLLM {deployment.release} has no decode context parallelism for a latent (MLA) "
                 "cache in FP8."
             )
+    if deployment.context_shards > 1 and model.has(*RECURRENT_BLOCKS):
+        _check_hybrid_dcp(deployment)
     # A hybrid raises the block size to that of its state.
     is_plain = model.has(Attention) and not model.has(*RECURRENT_BLOCKS)
     if is_plain and (options.block_size or 0) % rules.block_multiple:
         raise Refused(f"--block-size must be a multiple of {rules.block_multiple}.")
+
+
+def _check_hybrid_dcp(deployment: VllmDeployment) -> None:
+    release = deployment.release
+    lack = f"vLLM {release} has no decode context parallelism beside recurrent layers"
+    if release.support.hybrid_dcp == "never":
+        raise Refused(f"{lack}.")
+    if release.support.hybrid_dcp == "uncached" and deployment.options.enable_prefix_caching:
+        raise Refused(f"{lack} with prefix caching.")
 
 
 def _check_attention_backend(model: Model, deployment: VllmDeployment) -> None:

@@ -65,6 +65,7 @@ class SupportRules(NamedTuple):
     block_multiple: int
     sparse_attention_generations: Sequence[int]
     sparse_attention_takes_dcp: bool
+    hybrid_dcp: Literal["never", "uncached", "always"]
     latent_dcp_takes_fp8: bool
     builds_latent_experts: bool
     dbo_backends: Sequence[str]

@@ -9,6 +9,7 @@ OSS = "openai/gpt-oss-20b"
 SMALL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 LATENT = "deepseek-ai/DeepSeek-V2-Lite"
 SPARSE = "deepseek-ai/DeepSeek-V3.2"
+HYBRID = "Qwen/Qwen3-Next-80B-A3B-Instruct"
 MIXTRAL = "mistralai/Mixtral-8x7B-v0.1"
 AUTO_ROUND = (
     ' --hf-overrides {{"quantization_config":'
@@ -40,6 +41,14 @@ def refusal(line):
         (SMALL + " H100 0.35 -dp 4 --data-parallel-size-local {}", "8", "4", "exceeds"),
         (SPARSE + " RTX-PRO-6000 {} -tp 8 -pp 2", "0.15", "0.35", "no sparse-attention kernel"),
         (SPARSE + " H200 {} -tp 8 -dcp 8", "0.24", "0.25", "decode context parallelism"),
+        (HYBRID + " H200 {} -tp 4 -dcp 2", "0.25", "0.26", "recurrent layers"),
+        (HYBRID + " H200 0.19 -tp 4 -dcp 2 {}", "--enable-prefix-caching", "", "prefix caching"),
+        (
+            "deepseek-ai/DeepSeek-V4-Flash H200 0.35 -tp 4 --kv-cache-dtype fp8 -dcp {}",
+            "2",
+            "1",
+            "sliding windows",
+        ),
         (
             "deepseek-ai/DeepSeek-V4-Flash {} 0.25 -tp 4 --kv-cache-dtype fp8",
             "A100-80GB",

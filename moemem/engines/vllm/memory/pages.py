@@ -182,8 +182,6 @@ class Pages:
         if not self.settings.groups_layers:
             return None
         if block.window and not options.disable_sliding_window:
-            if options.decode_context_parallel_size > 1:  # v1/kv_cache_interface.py, 0.11 to 0.35
-                raise Refused("vLLM has no decode context parallelism for sliding windows.")
             return self._window(self.block_size, block.window)
         switch = "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"
         speculation = self.deployment.speculation
@@ -195,6 +193,8 @@ class Pages:
         return None
 
     def _window(self, block_size: int, window: int) -> Retention:
+        if self.deployment.context_shards > 1:  # v1/kv_cache_interface.py, 0.11 to 0.35
+            raise Refused("vLLM has no decode context parallelism for sliding windows.")
         # A window need not start on a block, hence one more.
         flying = self._tokens_in_flight
         return Retention(block_size, window - 1 + flying, extra_blocks=1, in_flight=flying)
