@@ -41,6 +41,8 @@ def explain(failure: PredictedFailure) -> str:
         return failure.message
     size = human_bytes(failure.shortfall_bytes)
     short = f"Short by {size}." if failure.certain else f"At worst it is {size} short."
+    if failure.certain and failure.cause == "loading":  # the budget's table lacks more than this
+        short = f"Short by {size} for loading alone."
     return f"{failure.message} {short}"
 
 

@@ -29,7 +29,9 @@ def find_remedies(
     fixed = search.each("fault_fix")
     tuned = search.nearest_utilization() + search.each("speed") or search.together("speed")
     other_release = [] if fixed else search.each("release")
-    reduced = search.each("service")
+    # Memory that the engine leaves unused goes to the cache before any service is cut.
+    roomier = search.first_utilization() if not tuned and _leaves_room(prediction) else []
+    reduced = search.each("service", *roomier)
 
     now = deployment.layout.gpus
     pipelines = deployment.layout.pp > 1 or not avoids_pipelines(deployment.gpu)
@@ -46,6 +48,11 @@ def find_remedies(
     return [*fixed, *tuned, *other_release, *relaid, *reduced, *resized]
 
 
+def _leaves_room(prediction: Prediction | None) -> bool:
+    safe = prediction and prediction.safe_fraction()
+    return bool(prediction and safe and safe.fraction > prediction.settings.gpu_memory_utilization)
+
+
 @dataclass(frozen=True)
 class _Search:
     """Each method returns the remedies that it finds, which may be none."""
@@ -54,9 +61,20 @@ class _Search:
     deployment: Deployment
     levers: Sequence[Lever]
 
-    def each(self, cost: Cost) -> list[Candidate]:
-        """Every lever of this cost on its own, pulled no further than it must be."""
-        return [remedy for lever in self._costing(cost) for remedy in self._least([lever])]
+    def each(self, cost: Cost, *base: Change) -> list[Candidate]:
+        """Every lever of this cost on its own, pulled no further than it must be.
+
+        `base` goes with each one that fits beside it.
+        """
+        bases = [base, ()] if base else [()]
+        return [
+            remedy
+            for lever in self._costing(cost)
+            for remedy in next(filter(None, (self._least([lever], *each) for each in bases)), [])
+        ]
+
+    def first_utilization(self) -> list[Change]:
+        return list(islice(self._utilizations(), 1))
 
     def nearest_utilization(self) -> list[Candidate]:
         fitting = filter(None, map(self._attempt, self._utilizations()))

@@ -42,6 +42,16 @@ def test_each_failure_has_remedies_that_fit(model, flags, version, cause, first_
         assert shlex.split(remedy.command)[:4] == ["sglang", "serve", "--model-path", model]
 
 
+def test_the_unused_memory_is_taken_before_the_context_is_cut():
+    flags = "--tp 8 --ep 8 --attn-dp-size 8 --context-length 128k"
+    result = fit("zai-org/GLM-5-FP8", flags, "H200", concurrency=20)
+    words = result.remedies[0].flags
+    changed = dict(zip(words[::2], words[1::2], strict=True))
+    assert float(changed["--mem-fraction-static"]) == result.safe_fraction.fraction
+    # Each of the 8 replicas serves 3 of the requests.
+    assert int(changed["--context-length"]) > 0.9 * result.safe_fraction.tokens / 3
+
+
 @pytest.mark.parametrize(
     ("model", "flags", "gpu"),
     [(QWEN, "", "H100"), (HYBRID, "", "H100"), ("deepseek-ai/DeepSeek-V3", "--tp 8", "H200")],

@@ -79,12 +79,13 @@ def _request(start: Start, ledger: Ledger) -> Iterator[Failure]:
     needed, room = start.needed_bytes(ledger, length), start.checked_room(ledger)
     if needed > room.low:
         longest, _ = start.longest_contexts
+        has = f"has {_about(room)}" if room.bytes > 0 else "probably has none"
         enough = f": enough for {counted(longest, 'token')}" if 0 < longest < length else ""
         yield Failure(
             "request_too_long",
             exactly(needed) - room,
             f"One request of {counted(length, 'token')} needs {human_bytes(needed)} of KV on one "
-            f"GPU, which has {_about(room)}{enough}."
+            f"GPU, which {has}{enough}."
             f"{_culprit(ledger, needed - room.bytes)}",
         )
 
