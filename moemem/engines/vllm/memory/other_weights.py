@@ -3,7 +3,7 @@
 from moemem.budget.terms import Amount
 from moemem.engines.vllm.memory.worker import Worker
 
-# Compared with vLLM, descriptions made without a family were from 1.5% low to 0.5% high.
+# Compared with vLLM, descriptions made without a family were from 1.1% low to 0.2% high.
 _UNCHECKED_PERCENT = 99, 102
 
 
