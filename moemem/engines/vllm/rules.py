@@ -78,6 +78,7 @@ class BudgetRules(NamedTuple):
     profile: Literal["peak", "consumed"]
     sizes_after_warm_up: bool
     baseline_holds_cublas: bool
+    loads_without_splitting: bool
     utilization: float
     block_size: int
     batch_defaults: Sequence[Sequence[int]]

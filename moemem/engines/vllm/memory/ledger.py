@@ -37,6 +37,7 @@ from moemem.engines.vllm.memory.peaks import (
     warm_up_peak,
     warmed_up_peaks,
 )
+from moemem.engines.vllm.memory.repacking import repacking_residue
 from moemem.engines.vllm.memory.unsized import unsized_terms
 from moemem.engines.vllm.memory.worker import Worker
 from moemem.engines.vllm.memory.workspace import has_assumed_scratch
@@ -143,8 +144,7 @@ def _held_terms(worker: Worker) -> Iterator[Term]:
     yield _weights(worker, away.host_bytes)
     yield Term(TermName.PREFETCH, "Prefetched layers", "derived", exactly(away.prefetch_bytes))
     yield Term(TermName.LORA, "LoRA slots", "derived", exactly(lora_bytes(worker)), "weights")
-    repacked = sum(len(part.indices) for part in worker.weights.parts if part.transient_bytes)
-    residue = worker.fitted.repacked_layer_bytes.times(repacked)
+    residue = repacking_residue(worker)
     yield Term(TermName.REPACKING, "Left over from repacking", "fitted", residue, "weights")
     slack = worker.fitted.loading_slack_bytes.times()
     yield Term(TermName.SLACK, "Left over from loading", "fitted", slack, "weights")

@@ -166,6 +166,12 @@ def test_humming_pads_each_matrix_to_its_tiles(run):
     assert term(run, "weights") == pytest.approx(run.observed["weights"], rel=0.004)
 
 
+@runs_with("weights", where=lambda run: run.kind == "whole" and run.deployment.options.quantization)
+def test_online_quantization_leaves_unsplit_blocks(run):
+    derived = run.predict(UNFITTED)["weights"].bytes
+    assert derived == pytest.approx(run.observed["weights"], abs=128 * MIB)
+
+
 @runs_with("allocated_before_forward", where=lambda run: run.worker.vision)
 def test_what_the_encoder_leaves_for_the_forward_pass(run):
     kept = run.counters["allocated_before_forward"] - run.counters["allocated_before_profile"]
