@@ -1,1 +1,1 @@
-"""What really happened: layers on a device, an engine start, a log."""
+"""What really happens: layers on a device, and an engine's start."""

@@ -71,10 +71,8 @@ def _ratios(config: Config, count: int) -> list[int]:
 
 def _dspark(config: Config, layer: Layer) -> tuple[Layer, ...]:
     """Whole decoder layers, the first of which projects the states of a few of the model's."""
-    hidden, count = (
-        config.size("hidden_size"),
-        config.count("n_mtp_layers", most=64) or _DSPARK_LAYERS,
-    )
+    hidden = config.size("hidden_size")
+    count = config.count("n_mtp_layers", most=64) or _DSPARK_LAYERS
     taps = len(config.counts("dspark_target_layer_ids")) or _DSPARK_LAYERS
     narrower = {
         "count": config.count("dspark_n_routed_experts", most=MAX_EXPERTS),

@@ -10,6 +10,7 @@ from moemem.model.families.deepseek import deepseek
 
 _TILE_PIXELS = 384
 _HEADS = 16
+_MERGE = 4  # the projector joins two patches by two
 
 
 def deepseek_vl2(config: Config) -> Model:
@@ -23,12 +24,8 @@ def deepseek_vl2(config: Config) -> Model:
 
 def _vision(model: Config) -> Vision:
     config, projector = model.section("vision_config"), model.section("projector_config")
-    width, patch, outputs = (
-        config.size("width"),
-        config.size("patch_size"),
-        projector.size("n_embed"),
-    )
-    mlp_width = int(width * config.factor("mlp_ratio"))
+    width, patch = config.size("width"), config.size("patch_size")
+    mlp_width, outputs = int(width * config.factor("mlp_ratio")), projector.size("n_embed")
     layer = unquantized(
         *layer_norm("norm1", width),
         *layer_norm("norm2", width),
@@ -41,19 +38,8 @@ def _vision(model: Config) -> Vision:
         dense("vision.patch_embed.proj", 3 * patch**2, width),
         table("vision.pos_embed", (_TILE_PIXELS // patch) ** 2, width),
         *(module._replace(name=f"vision.attn_pool.{module.name}") for module in layer),
-        dense("projector.layers.0", 4 * width, outputs),
+        dense("projector.layers.0", _MERGE * width, outputs),
         dense("projector.layers.2", outputs, outputs),
     )
-    depth = config.layer_count("layers")
-    return Vision(
-        "vision.blocks",
-        depth,
-        width,
-        _HEADS,
-        mlp_width,
-        patch,
-        4,
-        layer,
-        ends,
-        modalities=("image",),
-    )
+    sizes = (config.layer_count("layers"), width, _HEADS, mlp_width, patch, _MERGE)
+    return Vision("vision.blocks", *sizes, layer, ends, modalities=("image",))

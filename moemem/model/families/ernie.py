@@ -28,10 +28,8 @@ def ernie_moe(config: Config) -> Model:
     routed = experts(config, "moe_num_experts", "moe_k", scoring="biased softmax")
     shared = shared_experts(routed.width * config.count("moe_num_shared_experts"))
     sparse = (Router(routed.count, dtype="float32", score_bias=True), routed, *shared)
-    first, interval = (
-        config.count("moe_layer_start_index"),
-        config.size("moe_layer_interval", default=1),
-    )
+    first = config.count("moe_layer_start_index")
+    interval = config.size("moe_layer_interval", default=1)
     to_the_end = str(config.values.get("moe_layer_end_index")) in ("None", "-1")
     last = count - 1 if to_the_end else config.count("moe_layer_end_index")
 

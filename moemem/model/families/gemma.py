@@ -4,12 +4,7 @@ from dataclasses import replace
 
 from moemem.model.blocks.attention import Attention
 from moemem.model.blocks.base import Norms
-from moemem.model.blocks.vision import (
-    Vision,
-    clip_layer,
-    layer_norm,
-    table,
-)
+from moemem.model.blocks.vision import Vision, clip_layer, layer_norm, table
 from moemem.model.config import Config
 from moemem.model.description import Model, Rotary
 from moemem.model.families.common import (
@@ -73,17 +68,6 @@ def _siglip(model: Config, hidden: int) -> Vision:
         *layer_norm(f"{root}.post_layernorm", width),
         table("multi_modal_projector.mm_input_projection_weight", width, hidden),
     )
-    prefix, depth, merge = f"{root}.encoder.layers", config.layer_count(), patches // tokens
-    return Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
-        layer,
-        ends,
-        tokens_per_image=tokens,
-        modalities=("image",),
-    )
+    sizes = (config.layer_count(), width, heads, mlp_width, patch, patches // tokens)
+    vision = Vision(f"{root}.encoder.layers", *sizes, layer, ends)
+    return replace(vision, tokens_per_image=tokens, modalities=("image",))

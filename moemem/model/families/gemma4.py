@@ -24,6 +24,8 @@ from moemem.model.tensors import Parameter, Role
 _MOE_NORMS = Norms(
     ("pre_feedforward_layernorm_2", "post_feedforward_layernorm_1", "post_feedforward_layernorm_2")
 )
+# 32 frames, each of 70 soft tokens, 2 markers and 6 for its time (models/gemma4_mm.py).
+_VIDEO_TOKENS = 32 * (70 + 2 + 6)
 
 
 def gemma4(config: Config) -> Model:
@@ -88,28 +90,13 @@ def _vision(config: Config, hidden: int) -> Vision:
         dense("mlp.down_proj", mlp_width, width, bias=False),
         *(weight for name in GEMMA_NORMS.names for weight in layer_norm(name, width, bias=False)),
     )
+    positions = config.size("position_embedding_size")
     ends = unquantized(
-        table(
-            "vision_tower.position_embedding_table",
-            2,
-            config.size("position_embedding_size"),
-            width,
-        ),
+        table("vision_tower.position_embedding_table", 2, positions, width),
         dense("vision_tower.patch_embedder.input_proj", 3 * patch**2, width, bias=False),
         dense("embed_vision.embedding_projection", width, hidden, bias=False),
     )
     merge, tokens = config.size("pooling_kernel_size") ** 2, config.count("default_output_length")
-    prefix, depth = "vision_tower.encoder.layers", config.layer_count()
-    return Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
-        layer,
-        ends,
-        tokens_per_image=tokens or None,
-        tokens_per_video=2240,
-    )
+    sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
+    vision = Vision("vision_tower.encoder.layers", *sizes, layer, ends)
+    return replace(vision, tokens_per_image=tokens or None, tokens_per_video=_VIDEO_TOKENS)

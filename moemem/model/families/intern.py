@@ -18,10 +18,8 @@ def intern_s1(config: Config) -> Model:
 def _vision(model: Config, hidden: int) -> Vision:
     config = model.section("vision_config")
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    mlp_width, merge = (
-        config.size("intermediate_size"),
-        round(model.factor("downsample_ratio") ** -2),
-    )
+    mlp_width = config.size("intermediate_size")
+    merge = round(model.factor("downsample_ratio") ** -2)
     side, patch = (config.counts_by_layer(field, 2)[0] for field in ("image_size", "patch_size"))
     patches = (side // max(1, patch)) ** 2
     layer = unquantized(

@@ -35,6 +35,8 @@ _DEPTH_ATTENTION = Norms(
     tuple(f"{site}_res_{part}" for site in ("self_attention", "mlp") for part in ("norm", "proj"))
 )
 _VISION_FIELDS = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
+# vLLM profiles 3,000 pixels a side (models/kimi_k25.py), which the processor scales down to this.
+_IMAGE_TOKENS = 65**2
 
 
 def kimi_vl(config: Config) -> Model:
@@ -129,17 +131,7 @@ def _moon_vit(config: Config) -> Vision:
         dense("mm_projector.linear_1", merged, merged, bias=bias),
         dense("mm_projector.linear_2", merged, config.size("text_hidden_size"), bias=bias),
     )
-    prefix, depth = "vision_tower.encoder.blocks", config.layer_count("vt_num_hidden_layers")
-    vision = Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        rows * columns,
-        layer,
-        ends,
-        tokens_per_image=4225,
-    )
-    return replace(vision, whole_if_heads_do_not_split=True)
+    depth = config.layer_count("vt_num_hidden_layers")
+    sizes = (depth, width, heads, mlp_width, patch, rows * columns)
+    vision = Vision("vision_tower.encoder.blocks", *sizes, layer, ends)
+    return replace(vision, tokens_per_image=_IMAGE_TOKENS, whole_if_heads_do_not_split=True)

@@ -27,6 +27,8 @@ from moemem.model.families.common import (
 )
 from moemem.model.tensors import Axis
 
+_IMAGE_TOKENS = 17 * 144  # sixteen tiles and a thumbnail, by its processor's default
+
 
 def llama4(config: Config) -> Model:
     text = llama4_text(language(config))
@@ -85,17 +87,6 @@ def _vision(config: Config, hidden: int) -> Vision:
         ),
     )
     merge = round(config.factor("pixel_shuffle_ratio", 0.5) ** -2)
-    prefix, depth = "vision_model.model.layers", config.layer_count()
-    return Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
-        layer,
-        ends,
-        tokens_per_image=2448,
-        modalities=("image",),
-    )
+    sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
+    vision = Vision("vision_model.model.layers", *sizes, layer, ends)
+    return replace(vision, tokens_per_image=_IMAGE_TOKENS, modalities=("image",))

@@ -4,13 +4,7 @@ from dataclasses import replace
 
 from moemem.model.blocks.base import Layer
 from moemem.model.blocks.feed_forward import Router
-from moemem.model.blocks.vision import (
-    Vision,
-    clip_layer,
-    layer_norm,
-    table,
-    two_layers,
-)
+from moemem.model.blocks.vision import Vision, clip_layer, layer_norm, table, two_layers
 from moemem.model.config import Config
 from moemem.model.description import Model
 from moemem.model.families.common import (
@@ -24,6 +18,11 @@ from moemem.model.families.common import (
     shared_experts,
     with_vision,
 )
+
+# vLLM profiles an image of 3,584 pixels a side, and 32 pairs of frames of 2,184. A token covers 28
+# (models/minimax_m3/common/mm_preprocess.py).
+_IMAGE_TOKENS = (3584 // 28) ** 2
+_VIDEO_TOKENS = 32 * (2184 // 28) ** 2
 
 
 def minimax_text(config: Config) -> Model:
@@ -106,18 +105,10 @@ def _vision(model: Config) -> Vision:
         *two_layers(f"{projector}_1", f"{projector}_2", width, middle, outputs),
         *two_layers(f"{merger}_1", f"{merger}_2", outputs * merge, middle, outputs),
     )
-    prefix, depth = "vision_tower.vision_model.encoder.layers", config.layer_count()
-    return Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
-        layer,
-        ends,
-        tokens_per_image=16_384,
-        tokens_per_video=194_688,
+    sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
+    return replace(
+        Vision("vision_tower.vision_model.encoder.layers", *sizes, layer, ends),
+        tokens_per_image=_IMAGE_TOKENS,
+        tokens_per_video=_VIDEO_TOKENS,
         frames_per_patch=compression.size("temporal_patch_size"),
     )

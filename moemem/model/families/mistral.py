@@ -83,17 +83,6 @@ def _pixtral(config: Config, hidden: int, side: int) -> Vision:
         dense("multi_modal_projector.linear_2", middle, hidden, bias=False),
     )
     tokens = (config.size("image_size") // patch) ** 2 // merge
-    prefix, depth = "vision_tower.transformer.layers", config.layer_count()
-    return Vision(
-        prefix,
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
-        layer,
-        ends,
-        tokens_per_image=tokens,
-        modalities=("image",),
-    )
+    sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
+    vision = Vision("vision_tower.transformer.layers", *sizes, layer, ends)
+    return replace(vision, tokens_per_image=tokens, modalities=("image",))

@@ -27,10 +27,8 @@ def nemotron_omni(config: Config) -> Model:
     name = radio.section("args").text("model", default=_RADIO)
     if name != _RADIO or radio.size("hidden_size", default=_WIDTH) != _WIDTH:
         return replace(model, vision=UNKNOWN_ENCODERS)
-    vision, sound = (
-        _radio(config, model.hidden_size),
-        config.section("sound_config", "audio_config"),
-    )
+    vision = _radio(config, model.hidden_size)
+    sound = config.section("sound_config", "audio_config")
     if sound.values:
         vision = replace(
             vision,

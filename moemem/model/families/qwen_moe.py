@@ -46,10 +46,8 @@ def moe(
 
 
 def feed_forwards(config: Config, sparse: Layer) -> list[Layer]:
-    dense, step = (
-        set(config.counts("mlp_only_layers")),
-        config.size("decoder_sparse_step", default=1),
-    )
+    dense = set(config.counts("mlp_only_layers"))
+    step = config.size("decoder_sparse_step", default=1)
     return [
         (mlp(config),) if index in dense or (index + 1) % step else sparse
         for index in range(config.layer_count())

@@ -9,6 +9,10 @@ from moemem.model.families.qwen_hybrid import qwen3_5_text
 from moemem.model.families.qwen_moe import qwen3_moe
 from moemem.model.tensors import Module
 
+# The most pixels that the checkpoints' processors allow. A token covers 32 by 32, of two frames.
+_IMAGE_TOKENS = 16_777_216 // 32**2
+_VIDEO_TOKENS = 25_165_824 // (2 * 32**2)
+
 
 def qwen3_vl(config: Config) -> Model:
     return with_vision(qwen3(language(config)), qwen_encoder(config))
@@ -50,19 +54,14 @@ def qwen_encoder(model: Config) -> Vision:
         *self_attention("attn.qkv", "attn.proj", width, heads),
         *two_layers("mlp.linear_fc1", "mlp.linear_fc2", width, mlp_width, width),
     )
-    depth = config.layer_count("depth")
+    sizes = (config.layer_count("depth"), width, heads, mlp_width, patch, merge)
     return Vision(
         "visual.blocks",
-        depth,
-        width,
-        heads,
-        mlp_width,
-        patch,
-        merge,
+        *sizes,
         layer,
         tuple(ends),
-        tokens_per_image=16_384,
-        tokens_per_video=12_288,
+        tokens_per_image=_IMAGE_TOKENS,
+        tokens_per_video=_VIDEO_TOKENS,
         frames_per_patch=config.size("temporal_patch_size"),
         deepstack_levels=levels,
     )

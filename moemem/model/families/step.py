@@ -62,10 +62,8 @@ def step3p7(config: Config) -> Model:
 
 def _vision(config: Config, hidden: int) -> Vision:
     width, heads = config.size("width", "hidden_size"), config.size("heads", "num_attention_heads")
-    mlp_width, patch = (
-        round(width * config.factor("mlp_ratio", _MLP_RATIO)),
-        config.size("patch_size"),
-    )
+    mlp_width = round(width * config.factor("mlp_ratio", _MLP_RATIO))
+    patch = config.size("patch_size")
     ends = unquantized(
         table(
             "vision_model.positional_embedding", (config.size("image_size") // patch) ** 2, width

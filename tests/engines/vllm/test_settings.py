@@ -8,9 +8,9 @@ from moemem.errors import Refused
 from moemem.sources.load import load_model
 
 
-def settings(gpu, version, flags=""):
+def settings(gpu, version, flags="", model="Qwen/Qwen3-30B-A3B"):
     deployment = make_deployment(gpu=gpu, engine_version=version, flags=flags.split())
-    return resolve(load_model("Qwen/Qwen3-30B-A3B").model, deployment)
+    return resolve(load_model(model).model, deployment)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,13 @@ def settings(gpu, version, flags=""):
 def test_the_default_batch(gpu, version, flags, tokens, sequences):
     resolved = settings(gpu, version, flags)
     assert (resolved.max_num_batched_tokens, resolved.max_num_seqs) == (tokens, sequences)
+
+
+@pytest.mark.parametrize(("flags", "tokens"), [("", 2496), ("--language-model-only", 2048)])
+def test_a_small_batch_grows_to_hold_a_whole_video(flags, tokens):
+    """Public logs of Gemma 4 on a DGX Spark show 2,496."""
+    resolved = settings("DGX-Spark", "0.25", flags, "google/gemma-4-26B-A4B")
+    assert resolved.max_num_batched_tokens == tokens
 
 
 @pytest.mark.parametrize(
