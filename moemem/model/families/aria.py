@@ -38,5 +38,6 @@ def _vision(config: Config, hidden: int) -> Vision:
     )
     sizes = (config.layer_count(), width, heads, mlp_width, patch, max(1, patches // _QUERIES))
     layer = clip_layer(width, heads, mlp_width)
-    vision = Vision("vision_tower.encoder.layers", *sizes, layer, ends, _QUERIES)
-    return replace(vision, modalities=("image",))
+    return Vision(
+        "vision_tower.encoder.layers", *sizes, layer, ends, _QUERIES, modalities=("image",)
+    )

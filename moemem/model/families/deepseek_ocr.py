@@ -39,12 +39,11 @@ def _model(config: Config, second_width: int, second_layer: tuple[Module, ...]) 
     ends = unquantized(*_sam(second_width), dense("projector.layers", inputs, model.hidden_size))
     # SAM sees sixteen times as many patches as the second encoder, so it sets the peak.
     sizes = (_SAM_WIDTH, _SAM_HEADS, 4 * _SAM_WIDTH, _SAM_PATCH, _SAM_MERGE)
-    vision = Vision("vision_model.layers", _SECOND_DEPTH, *sizes, unquantized(*second_layer), ends)
-    return replace(
-        model,
-        vision=replace(vision, modalities=("image",)),
-        inner_architecture="DeepseekForCausalLM",
+    layer = unquantized(*second_layer)
+    vision = Vision(
+        "vision_model.layers", _SECOND_DEPTH, *sizes, layer, ends, modalities=("image",)
     )
+    return replace(model, vision=vision, inner_architecture="DeepseekForCausalLM")
 
 
 def _sam(outputs: int) -> list[Module]:

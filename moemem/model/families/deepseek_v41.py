@@ -79,7 +79,13 @@ def _vision(config: Config, hidden: int) -> Vision:
         *two_layers("aligner.w1", "aligner.w2", width * merge, hidden, hidden),
     )
     depth, tokens = config.layer_count(), config.size("max_image_tokens")
-    vision = Vision("vision.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
-    return replace(
-        vision, tokens_per_image=tokens, modalities=("image",), whole_if_heads_do_not_split=True
+    sizes = (depth, width, heads, mlp_width, patch, merge)
+    return Vision(
+        "vision.blocks",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=tokens,
+        modalities=("image",),
+        whole_if_heads_do_not_split=True,
     )

@@ -69,5 +69,11 @@ def _siglip(model: Config, hidden: int) -> Vision:
         table("multi_modal_projector.mm_input_projection_weight", width, hidden),
     )
     sizes = (config.layer_count(), width, heads, mlp_width, patch, patches // tokens)
-    vision = Vision(f"{root}.encoder.layers", *sizes, layer, ends)
-    return replace(vision, tokens_per_image=tokens, modalities=("image",))
+    return Vision(
+        f"{root}.encoder.layers",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=tokens,
+        modalities=("image",),
+    )

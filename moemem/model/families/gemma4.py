@@ -98,5 +98,11 @@ def _vision(config: Config, hidden: int) -> Vision:
     )
     merge, tokens = config.size("pooling_kernel_size") ** 2, config.count("default_output_length")
     sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
-    vision = Vision("vision_tower.encoder.layers", *sizes, layer, ends)
-    return replace(vision, tokens_per_image=tokens or None, tokens_per_video=_VIDEO_TOKENS)
+    return Vision(
+        "vision_tower.encoder.layers",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=tokens or None,
+        tokens_per_video=_VIDEO_TOKENS,
+    )

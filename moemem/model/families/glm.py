@@ -105,5 +105,7 @@ def _vision(config: Config, mlp_field: str, merger_field: str, *more: Module) ->
         *more,
     )
     depth = config.layer_count("depth")
-    vision = Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
-    return replace(vision, frames_per_patch=config.size("temporal_patch_size"))
+    sizes = (depth, width, heads, mlp_width, patch, merge)
+    return Vision(
+        "visual.blocks", *sizes, layer, ends, frames_per_patch=config.size("temporal_patch_size")
+    )

@@ -36,5 +36,7 @@ def _vision(model: Config, hidden: int) -> Vision:
         dense("multi_modal_projector.linear_2", hidden, hidden),
     )
     prefix, depth = "vision_tower.encoder.layer", config.layer_count()
-    vision = Vision(prefix, depth, width, heads, mlp_width, patch, merge, layer, ends)
-    return replace(vision, tokens_per_image=_TILES_PER_IMAGE * patches // max(1, merge))
+    sizes = (depth, width, heads, mlp_width, patch, merge)
+    return Vision(
+        prefix, *sizes, layer, ends, tokens_per_image=_TILES_PER_IMAGE * patches // max(1, merge)
+    )

@@ -133,5 +133,11 @@ def _moon_vit(config: Config) -> Vision:
     )
     depth = config.layer_count("vt_num_hidden_layers")
     sizes = (depth, width, heads, mlp_width, patch, rows * columns)
-    vision = Vision("vision_tower.encoder.blocks", *sizes, layer, ends)
-    return replace(vision, tokens_per_image=_IMAGE_TOKENS, whole_if_heads_do_not_split=True)
+    return Vision(
+        "vision_tower.encoder.blocks",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=_IMAGE_TOKENS,
+        whole_if_heads_do_not_split=True,
+    )

@@ -88,5 +88,11 @@ def _vision(config: Config, hidden: int) -> Vision:
     )
     merge = round(config.factor("pixel_shuffle_ratio", 0.5) ** -2)
     sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
-    vision = Vision("vision_model.model.layers", *sizes, layer, ends)
-    return replace(vision, tokens_per_image=_IMAGE_TOKENS, modalities=("image",))
+    return Vision(
+        "vision_model.model.layers",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=_IMAGE_TOKENS,
+        modalities=("image",),
+    )

@@ -58,9 +58,16 @@ def _encoders(model: Config) -> Vision:
         *(_audio(model.section("audio_config")) if model.has("audio_config") else ()),
     )
     depth = config.layer_count("depth")
-    vision = Vision("visual.blocks", depth, width, heads, mlp_width, patch, merge, layer, ends)
     frames = config.size("temporal_patch_size")
-    return replace(vision, modalities=("image", "video", "audio"), frames_per_patch=frames)
+    sizes = (depth, width, heads, mlp_width, patch, merge)
+    return Vision(
+        "visual.blocks",
+        *sizes,
+        layer,
+        ends,
+        modalities=("image", "video", "audio"),
+        frames_per_patch=frames,
+    )
 
 
 def _audio(config: Config) -> list[Module]:

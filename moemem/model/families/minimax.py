@@ -106,8 +106,11 @@ def _vision(model: Config) -> Vision:
         *two_layers(f"{merger}_1", f"{merger}_2", outputs * merge, middle, outputs),
     )
     sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
-    return replace(
-        Vision("vision_tower.vision_model.encoder.layers", *sizes, layer, ends),
+    return Vision(
+        "vision_tower.vision_model.encoder.layers",
+        *sizes,
+        layer,
+        ends,
         tokens_per_image=_IMAGE_TOKENS,
         tokens_per_video=_VIDEO_TOKENS,
         frames_per_patch=compression.size("temporal_patch_size"),

@@ -84,5 +84,11 @@ def _pixtral(config: Config, hidden: int, side: int) -> Vision:
     )
     tokens = (config.size("image_size") // patch) ** 2 // merge
     sizes = (config.layer_count(), width, heads, mlp_width, patch, merge)
-    vision = Vision("vision_tower.transformer.layers", *sizes, layer, ends)
-    return replace(vision, tokens_per_image=tokens, modalities=("image",))
+    return Vision(
+        "vision_tower.transformer.layers",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=tokens,
+        modalities=("image",),
+    )

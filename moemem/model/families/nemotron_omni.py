@@ -55,9 +55,15 @@ def _radio(model: Config, hidden: int) -> Vision:
     tile = (model.size("force_image_size", default=512) // patch) ** 2
     patches = config.section("args").count("max_num_patches") or _TILES_PER_IMAGE * tile
     sizes = (_DEPTH, _WIDTH, _HEADS, 4 * _WIDTH, patch, merge)
-    vision = Vision("vision_model.encoder.layer", *sizes, layer, ends, patches // max(1, merge))
     # It profiles a video that fills the context, and encodes that in parts.
-    return replace(vision, unsized_inputs=("video",))
+    return Vision(
+        "vision_model.encoder.layer",
+        *sizes,
+        layer,
+        ends,
+        patches // max(1, merge),
+        unsized_inputs=("video",),
+    )
 
 
 def _parakeet(config: Config, hidden: int) -> tuple[Module, ...]:
