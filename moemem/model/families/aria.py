@@ -39,5 +39,10 @@ def _vision(config: Config, hidden: int) -> Vision:
     sizes = (config.layer_count(), width, heads, mlp_width, patch, max(1, patches // _QUERIES))
     layer = clip_layer(width, heads, mlp_width)
     return Vision(
-        "vision_tower.encoder.layers", *sizes, layer, ends, _QUERIES, modalities=("image",)
+        "vision_tower.encoder.layers",
+        *sizes,
+        layer,
+        ends,
+        tokens_per_image=_QUERIES,
+        modalities=("image",),
     )

@@ -55,13 +55,13 @@ def _radio(model: Config, hidden: int) -> Vision:
     tile = (model.size("force_image_size", default=512) // patch) ** 2
     patches = config.section("args").count("max_num_patches") or _TILES_PER_IMAGE * tile
     sizes = (_DEPTH, _WIDTH, _HEADS, 4 * _WIDTH, patch, merge)
-    # It profiles a video that fills the context, and encodes that in parts.
     return Vision(
         "vision_model.encoder.layer",
         *sizes,
         layer,
         ends,
-        patches // max(1, merge),
+        tokens_per_image=patches // max(1, merge),
+        # It profiles a video that fills the context, and encodes that in parts.
         unsized_inputs=("video",),
     )
 
